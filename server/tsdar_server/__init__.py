@@ -1,0 +1,1 @@
+"""The REST API, the database, the controller and the command line."""
