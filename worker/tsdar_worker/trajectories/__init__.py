@@ -1,0 +1,1 @@
+"""Trajectories from other programs: told apart by content, checked, and streamed."""
