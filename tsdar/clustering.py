@@ -1,0 +1,55 @@
+"""Small clusters of frames that cover rarely visited regions as well as basins."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tsdar.lagged_data import chunks, evenly
+
+SAMPLE_SIZE = 20_000
+
+
+@dataclass(frozen=True)
+class Microstates:
+    centres: np.ndarray  # (microstates, dimensions)
+    labels: np.ndarray  # (frames,); every microstate has a frame
+
+
+def cluster(points: np.ndarray, count: int, rng: np.random.Generator, refinements: int = 2) -> Microstates:
+    """k-centres, then a few steps of k-means, which draw the centres in from stray frames."""
+    sample = points[evenly(len(points), SAMPLE_SIZE)]
+    centres = _farthest_points(sample, count, rng)
+    for _ in range(refinements):
+        labels = nearest(sample, centres)
+        sizes = np.bincount(labels)
+        sums = np.column_stack([np.bincount(labels, column) for column in sample.T])
+        centres = (sums[sizes > 0] / sizes[sizes > 0, None]).astype(points.dtype)
+    labels = nearest(points, centres)
+    used = np.bincount(labels, minlength=len(centres)) > 0
+    return Microstates(centres[used], (np.cumsum(used) - 1)[labels])
+
+
+def nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    half_norms = (centres**2).sum(axis=1) / 2
+    labels = []
+    for chunk in chunks(points):
+        closeness = chunk @ centres.T
+        closeness -= half_norms
+        labels.append(closeness.argmax(axis=1))
+    return np.concatenate(labels)
+
+
+def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.maximum((first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1) - 2 * first @ second.T, 0)
+
+
+def _farthest_points(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    columns = np.ascontiguousarray(points.T)
+    chosen = [int(rng.integers(len(points)))]
+    gaps = np.full(len(points), np.inf, dtype=points.dtype)
+    while len(chosen) < count:
+        np.minimum(gaps, ((columns - columns[:, chosen[-1], None]) ** 2).sum(axis=0), out=gaps)
+        if gaps.max() == 0:
+            break
+        chosen.append(int(gaps.argmax()))
+    return points[chosen]

@@ -1,0 +1,165 @@
+"""A trained TS-DAR model as plain data: it scores frames with numpy alone, and is stored as safetensors."""
+
+import json
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from tsdar import sphere
+from tsdar.errors import InputError
+from tsdar.lagged_data import check_features, chunks
+from tsdar.projection import project
+
+if TYPE_CHECKING:
+    from tsdar.features import FeatureSet
+
+FORMAT_VERSION = 1
+
+Layer = tuple[np.ndarray, np.ndarray]  # weight (outputs, inputs) and bias
+
+
+@dataclass(frozen=True)
+class Scores:
+    states: np.ndarray  # (frames,) the nearest centre
+    ood: np.ndarray  # (frames,) Eq. 3
+    embeddings: np.ndarray  # (frames, dimension) unit vectors
+    pairs: np.ndarray  # (frames, 2) the two nearest centres, ascending
+
+
+def embed(components: np.ndarray, layers: list[Layer]) -> np.ndarray:
+    """Linear layers with SiLU between them, then onto the unit sphere."""
+    pieces = []
+    for values in chunks(components):
+        for weight, bias in layers[:-1]:
+            values = values @ (weight.T / 2) + bias / 2
+            values *= 1 + np.tanh(values)  # SiLU, in a form that cannot overflow
+        pieces.append(values @ layers[-1][0].T + layers[-1][1])
+    return sphere.normalised(np.concatenate(pieces))
+
+
+def score_embeddings(embeddings: np.ndarray, centres: np.ndarray) -> Scores:
+    cosines = embeddings @ centres.T
+    states = cosines.argmax(axis=1)
+    cosines[np.arange(len(states)), states] = -np.inf
+    second = cosines.argmax(axis=1)
+    pairs = np.column_stack([np.minimum(states, second), np.maximum(states, second)])
+    return Scores(states, sphere.ood_scores(embeddings, centres), embeddings, pairs)
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedModel:
+    """Features → `(features - mean) @ projection` → `layers` → a unit vector, compared with `centres`."""
+
+    mean: np.ndarray
+    projection: np.ndarray
+    layers: list[Layer]
+    centres: np.ndarray  # (n_states, dimension)
+    lag: int  # in frames
+    beta: float = 0.0
+    pairs: list[tuple[int, int]] = field(default_factory=list)  # states that trajectories cross between
+    features: "FeatureSet | None" = None
+
+    @classmethod
+    def one_state(cls, n_features: int, lag: int) -> "TrainedModel":
+        """Puts every frame on its only centre."""
+        centres = np.array([[1, 0]], dtype=np.float32)
+        constant = (np.zeros((2, 1), dtype=np.float32), centres[0])
+        return cls(np.zeros(n_features), np.zeros((n_features, 1)), [constant], centres, lag)
+
+    @property
+    def n_states(self) -> int:
+        return len(self.centres)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.mean)
+
+    @property
+    def ood_threshold(self) -> float:
+        """Eq. 8."""
+        return sphere.ood_threshold(self.centres)
+
+    def score(self, features: np.ndarray) -> Scores:
+        """Scores (frames, features)."""
+        features = check_features(features, "The array to score")
+        if features.shape[1] != self.n_features:
+            raise InputError(
+                f"The model was trained on {self.n_features} features, and these frames have "
+                f"{features.shape[1]}. Compute the features as they were for training."
+            )
+        components = np.concatenate([project(each, self.mean, self.projection) for each in chunks(features)])
+        return score_embeddings(embed(components, self.layers), self.centres)
+
+    def score_coordinates(self, xyz: np.ndarray, boxes: np.ndarray | None = None) -> Scores:
+        """Scores (frames, atoms, 3) in nm, through the model's feature definition."""
+        if self.features is None:
+            raise InputError("This model has no feature definition. Compute its features, and call score().")
+        return self.score(self.features.compute(xyz, boxes))
+
+    def to_bytes(self) -> bytes:
+        tensors = {"mean": self.mean, "projection": self.projection, "centres": self.centres}
+        for i, (weight, bias) in enumerate(self.layers):
+            tensors |= {f"layers.{i}.weight": weight, f"layers.{i}.bias": bias}
+        description = {
+            "format_version": FORMAT_VERSION,
+            "n_layers": len(self.layers),
+            "lag": self.lag,
+            "beta": self.beta,
+            "pairs": self.pairs,
+            "features": None if self.features is None else json.loads(self.features.model_dump_json()),
+        }
+        contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+        return save(contiguous, metadata={"tsdar": json.dumps(description)})
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "TrainedModel":
+        try:
+            tensors = load(content)
+            # safetensors reads metadata from files only. Its header is a length, then JSON.
+            header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+            description = json.loads(header["__metadata__"]["tsdar"])
+            version = description["format_version"]
+            if version <= FORMAT_VERSION:
+                return cls._from_parts(tensors, description)
+        except (SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"This is not a tsdar model, or it is damaged ({error!r}).") from error
+        raise InputError(
+            f"The model has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade tsdar."
+        )
+
+    @classmethod
+    def _from_parts(cls, tensors: dict[str, np.ndarray], description: dict) -> "TrainedModel":
+        features = None
+        if description["features"] is not None:
+            from tsdar.features import FeatureSet
+
+            features = FeatureSet.model_validate_json(json.dumps(description["features"]))
+        return cls(
+            mean=tensors["mean"],
+            projection=tensors["projection"],
+            layers=[
+                (tensors[f"layers.{i}.weight"], tensors[f"layers.{i}.bias"])
+                for i in range(description["n_layers"])
+            ],
+            centres=tensors["centres"],
+            lag=description["lag"],
+            beta=description["beta"],
+            pairs=[(i, j) for i, j in description["pairs"]],
+            features=features,
+        )
+
+    def save(self, path: str | PathLike[str]) -> None:
+        Path(path).write_bytes(self.to_bytes())
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "TrainedModel":
+        try:
+            content = Path(path).read_bytes()
+        except OSError as error:
+            raise InputError(f"Cannot read the model {path}: {error.strerror}.") from error
+        return cls.from_bytes(content)
