@@ -30,7 +30,7 @@ _BoxAngle = Annotated[float, Field(ge=30, le=150)]
 class SystemSpec(Table):
     """A setting left as None is chosen from the files, and reported."""
 
-    files: Annotated[list[str], _ONE_OR_MORE] = []
+    files: Annotated[list[str], _ONE_OR_MORE] = Field(default_factory=list)
     model: Literal["muller"] | None = None
     kT: float | None = Field(None, gt=0)
 

@@ -10,7 +10,6 @@ from tsdar.errors import InputError
 from tsdar_worker.prepared import PreparedSystem, Topology
 from tsdar_worker.systems import boxes
 from tsdar_worker.systems.bonds import bond_array, is_hydrogen, join_fragments, system_links
-from tsdar_worker.systems.inputs import refusing
 from tsdar_worker.systems.report import Report, listed
 from tsdar_worker.systems.solute import is_water, solute_atoms
 from tsdar_worker.systems.structures import Structure
@@ -47,7 +46,7 @@ def finish(assembled: Assembled, report: Report) -> PreparedSystem:
             _check_bond_lengths(start, links, lengths, assembled.source)
     _set_hydrogen_mass(topology, system, report)
     periodic = system.usesPeriodicBoundaryConditions()
-    if periodic and starts[0].box is not None:
+    if periodic:
         system.setDefaultPeriodicBoxVectors(*boxes.as_vectors(starts[0].box))
     energy = None if assembled.built else _potential_energy(assembled)
     if len(starts) > 1:
@@ -115,11 +114,10 @@ def _set_hydrogen_mass(topology: app.Topology, system: openmm.System, report: Re
 def _potential_energy(assembled: Assembled) -> float:
     system, start = assembled.system, assembled.starts[0]
     exact = system.usesPeriodicBoundaryConditions() or system.getNumParticles() <= _MOST_ATOMS_FOR_ALL_PAIRS
-    with refusing(f"OpenMM cannot simulate {assembled.source}", "Correct the file, or export it again."):
-        platform = openmm.Platform.getPlatformByName("Reference" if exact else "CPU")
-        context = openmm.Context(system, openmm.VerletIntegrator(0.001), platform)
-        context.setPositions(start.positions)
-        energy = context.getState(energy=True).getPotentialEnergy().value_in_unit(unit.kilojoule_per_mole)
+    platform = openmm.Platform.getPlatformByName("Reference" if exact else "CPU")
+    context = openmm.Context(system, openmm.VerletIntegrator(0.001), platform)
+    context.setPositions(start.positions)
+    energy = context.getState(energy=True).getPotentialEnergy().value_in_unit(unit.kilojoule_per_mole)
     if not np.isfinite(energy):
         raise InputError(
             f"The energy of {start.name} with {assembled.source} is not a number. Look for atoms at the "

@@ -64,7 +64,7 @@ def complete_bonds(topology: app.Topology, positions: np.ndarray, box: np.ndarra
         for atom in atoms
         if len(atom.residue) > 1
         and atom.element is not None
-        and (atom.index not in bonded or (not is_hydrogen(atom) and not _is_standard(atom.residue)))
+        and (atom.index not in bonded or _may_have_more_bonds(atom))
     ]
     for first, second in _close_pairs(atoms, unsure, positions, box):
         if not any(is_hydrogen(atoms[index]) and index in bonded for index in (first, second)):
@@ -73,8 +73,11 @@ def complete_bonds(topology: app.Topology, positions: np.ndarray, box: np.ndarra
     return rebuilt(topology, sorted(bonds | _disulfides(atoms, bonds, positions, box)))
 
 
-def _is_standard(residue: app.Residue) -> bool:
-    return residue.name in app.Topology._standardBonds and residue.name != "UNK"
+def _may_have_more_bonds(atom: app.Atom) -> bool:
+    residue = atom.residue
+    closes_a_ring = atom.name == "N" and residue is next(residue.chain.residues())
+    standard = residue.name in app.Topology._standardBonds and residue.name != "UNK"
+    return closes_a_ring or not (standard or is_hydrogen(atom))
 
 
 def _is_possible(first: app.Atom, second: app.Atom, length_nm: float) -> bool:

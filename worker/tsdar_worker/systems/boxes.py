@@ -21,8 +21,8 @@ def in_nm(quantity: Any) -> np.ndarray:
     return np.array(quantity.value_in_unit(unit.nanometer), dtype=float)
 
 
-def as_vectors(rows: np.ndarray) -> Any:
-    return unit.Quantity([Vec3(*row) for row in rows.tolist()], unit.nanometer)
+def as_vectors(rows: np.ndarray | None) -> Any:
+    return None if rows is None else unit.Quantity([Vec3(*row) for row in rows.tolist()], unit.nanometer)
 
 
 def reduced(vectors: Any) -> np.ndarray | None:

@@ -12,9 +12,10 @@ from openmm import unit
 from tsdar.errors import InputError
 from tsdar_worker.systems import boxes, environment, naming
 from tsdar_worker.systems.assembled import Assembled, make_whole
+from tsdar_worker.systems.editing import remove_requested, tally, without
 from tsdar_worker.systems.forcefields import ForceField, choose_force_field, implicit_file
 from tsdar_worker.systems.inputs import Inputs, Kind, refusing
-from tsdar_worker.systems.repair import Repairer, remove_requested, tally, without
+from tsdar_worker.systems.repair import repair
 from tsdar_worker.systems.report import Report, counted, listed
 from tsdar_worker.systems.serialized import prefer_states
 from tsdar_worker.systems.solute import is_bulk_ion, is_water
@@ -23,7 +24,6 @@ from tsdar_worker.systems.starts import distinct, fitted_to, in_order_of
 from tsdar_worker.systems.structures import RESTARTS, STRUCTURES, Structure, read_structures
 
 _FOR_ADDED_WATER = ("padding", "box_shape", "positive_ion")
-_SITE_COUNTS = {3: "three", 4: "four", 5: "five"}
 
 
 def build_system(inputs: Inputs, report: Report) -> Assembled:
@@ -45,8 +45,7 @@ def build_system(inputs: Inputs, report: Report) -> Assembled:
     _check_water_sites(starts[0], forcefield)
     advice = "Check the structure and system.forcefield, or give a parameterised system."
     with _repeatable(), refusing(f"No system can be built from {source}", advice):
-        repairer = Repairer(forcefield, report)
-        starts = [add_virtual_sites(repairer.repair(start), forcefield) for start in starts]
+        starts = [add_virtual_sites(start, forcefield) for start in repair(starts, forcefield, report)]
         starts = _as_one_system(starts, report)
         if add_water:
             starts = _as_one_system(solvate(starts, forcefield, report), report)
@@ -71,7 +70,7 @@ def _read_starts(inputs: Inputs, report: Report) -> list[Structure]:
     starts = distinct(prefer_states(restarts + structures, report), report)
     for start in starts:
         # A State has a box even where its System was not periodic.
-        if start.file.kind is Kind.STATE and np.array_equal(start.box, 2 * np.eye(3)):
+        if start.file.kind is Kind.STATE and start.box is not None and (start.box == 2 * np.eye(3)).all():
             start.box = first.box
         make_whole(start.topology, start, report)
     return starts
@@ -110,9 +109,10 @@ def _water_model(start: Structure, explicit: bool) -> str | None:
 def _check_water_sites(start: Structure, forcefield: ForceField) -> None:
     sites = max(map(len, filter(is_water, start.topology.residues())), default=0)
     if sites in (4, 5) and sites != forcefield.water_sites():
+        example = "amber14/tip4pew.xml" if sites == 4 else "tip5p.xml"
         raise InputError(
-            f"{start.name} has {_SITE_COUNTS[sites]}-site water, but {listed(forcefield.names)} does not. Name "
-            f"such a model in system.forcefield, like {'amber14/tip4pew.xml' if sites == 4 else 'tip5p.xml'}."
+            f"{start.name} has {'four' if sites == 4 else 'five'}-site water, but {listed(forcefield.names)} "
+            f"does not. Name such a model in system.forcefield, like {example}."
         )
 
 

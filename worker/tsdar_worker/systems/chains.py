@@ -9,6 +9,8 @@ from tsdar_worker.systems import naming
 from tsdar_worker.systems.bonds import bond_array, rebuilt
 from tsdar_worker.systems.inputs import InputFile, Kind
 
+_NUCLEOTIDES = ("A", "C", "G", "U", "DA", "DC", "DG", "DT")
+
 
 @dataclass
 class Gap:
@@ -35,7 +37,7 @@ def is_polymer(residue: app.Residue) -> bool:
 
 
 def _is_nucleotide(residue: app.Residue) -> bool:
-    return "C4'" in atom_names(residue)
+    return residue.name in _NUCLEOTIDES or "C4'" in atom_names(residue)
 
 
 def _ends_here(before: app.Residue, after: app.Residue) -> bool:
@@ -44,6 +46,29 @@ def _ends_here(before: app.Residue, after: app.Residue) -> bool:
         return True
     capped = before.name in ("NME", "NH2") or after.name in ("ACE", "FOR")
     return capped or bool(atom_names(before) & {"OXT", "HO3'"}) or int(after.id) < int(before.id)
+
+
+def _lacks_only_atoms(before: app.Residue, after: app.Residue) -> bool:
+    """Whether two neighbours in the sequence are not bonded because an atom of that bond is missing."""
+    tail, head = ("O3'", "P") if _is_nucleotide(before) else ("C", "N")
+    return not Gap(before, after).numbers() and not (tail in atom_names(before) and head in atom_names(after))
+
+
+def marked_gaps(topology: app.Topology) -> list[Gap]:
+    """The gaps at which the file itself ends the chain, with a TER record."""
+    ends = (Gap(list(a.residues())[-1], next(b.residues())) for a, b in itertools.pairwise(topology.chains()))
+    return [
+        gap
+        for gap in ends
+        if gap.before.chain.id == gap.after.chain.id
+        and not _ends_here(gap.before, gap.after)
+        and gap.numbers()
+    ]
+
+
+def linked_atoms(topology: app.Topology) -> set[app.Atom]:
+    """The atoms with a bond to another residue."""
+    return {atom for a, b in topology.bonds() if a.residue is not b.residue for atom in (a, b)}
 
 
 def split_chains(topology: app.Topology, at_gaps: bool = False) -> tuple[app.Topology, list[Gap]]:
@@ -55,6 +80,8 @@ def split_chains(topology: app.Topology, at_gaps: bool = False) -> tuple[app.Top
             if {before.index, after.index} in linked or not (is_polymer(before) or is_polymer(after)):
                 continue
             ends = _ends_here(before, after)
+            if not ends and _lacks_only_atoms(before, after):
+                continue
             if ends or at_gaps:
                 starts.add(after.index)
             if not ends:
@@ -106,3 +133,14 @@ def missing_residues(chain: app.Chain, gaps: list[Gap], sequence: list[str]) -> 
         place = expected if expected in places else places[0]
         missing[start], done = sequence[done:place], place + end - start
     return missing | {len(names): sequence[done:]}
+
+
+def phosphorylated_ends(topology: app.Topology) -> list[app.Residue]:
+    linked = linked_atoms(topology)
+    firsts = (next(chain.residues()) for chain in topology.chains())
+    return [
+        first
+        for first in firsts
+        if first.name in app.Topology._standardBonds
+        and any(atom.name == "P" and atom not in linked for atom in first.atoms())
+    ]

@@ -27,11 +27,11 @@ def is_solvated(topology: app.Topology, box: np.ndarray | None) -> bool:
     """Whether this is a liquid, and not a dry molecule or a crystal structure with its few waters."""
     waters = [residue for residue in topology.residues() if is_water(residue)]
     water_volume, other_volume = _volumes(topology)
-    filled = 0 if box is None else (water_volume + other_volume) / boxes.volume(box)
+    filled = _filled(topology, box)
     if not waters:
-        if filled < 0.3 or not any(map(is_hydrogen, topology.atoms())):
-            return filled >= 0.3 and _molecules(topology) >= 10 * _MOLECULES_IN_A_LIQUID
-        return _molecules(topology) >= _MOLECULES_IN_A_LIQUID
+        # A crystal structure with many ions has no hydrogens, nor has a coarse-grained liquid.
+        fewest = _MOLECULES_IN_A_LIQUID * (1 if any(map(is_hydrogen, topology.atoms())) else 10)
+        return filled > 0.3 and _molecules(topology) >= fewest
     if all(len(water) > 1 for water in waters):
         return filled > 0.6 or (water_volume > other_volume and len(waters) >= _MOLECULES_IN_A_LIQUID)
     return filled > 0.7 and water_volume > other_volume
@@ -66,7 +66,7 @@ def _inferred_box(topology: app.Topology, start: Structure, report: Report) -> n
     box = np.diag(np.ptp(start.positions, axis=0))
     # A sphere or an octahedron fills about half of the block around it, and has no atoms in its corners.
     scaled = np.abs(start.positions - start.positions.min(axis=0) - box.diagonal() / 2) / box.diagonal()
-    if sum(_volumes(topology)) < 0.6 * boxes.volume(box) or not scaled.min(axis=1).max() > 0.38:
+    if _filled(topology, box) < 0.6 or not scaled.min(axis=1).max() > 0.38:
         raise InputError(
             f"No file gives a periodic box, and the atoms of {start.name} do not fill a rectangular one. "
             'Set system.box, such as ["5 nm", "5 nm", "5 nm"], and system.box_angles if they are not 90°; '
@@ -152,5 +152,10 @@ def choose_periodicity(topology: app.Topology, starts: list[Structure], report: 
         )
     if report.setting("periodic", periodic):
         assign_boxes(topology, starts, report)
-        if spec.solvent == "vacuum":
+        if _filled(topology, starts[0].box) < 0.5:
             report.dynamics["ensemble"] = "NVT"
+            report.note("The box is more than half empty, so its volume is kept constant by default.")
+
+
+def _filled(topology: app.Topology, box: np.ndarray | None) -> float:
+    return 0 if box is None else sum(_volumes(topology)) / boxes.volume(box)

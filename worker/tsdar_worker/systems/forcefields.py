@@ -1,5 +1,6 @@
 """The force field for a bare structure: OpenMM's own files, and the user's once they are checked."""
 
+import difflib
 import io
 from pathlib import Path, PurePosixPath
 from xml.etree import ElementTree
@@ -8,6 +9,7 @@ from openmm import app
 from openmm.app import forcefield as matching
 
 from tsdar.errors import InputError
+from tsdar_worker.systems.bonds import is_hydrogen
 from tsdar_worker.systems.environment import IMPLICIT_MODELS
 from tsdar_worker.systems.inputs import InputFile, Inputs, Kind, refusing
 from tsdar_worker.systems.report import Report, listed
@@ -29,8 +31,19 @@ class ForceField(app.ForceField):
         with refusing(f"The force field {listed(names)} cannot be loaded", "Check system.forcefield."):
             super().__init__(*sources.values())
 
-    def template(self, name: str) -> "app.ForceField._TemplateData | None":
-        return self._templates.get(name)
+    def knows(self, residue: app.Residue) -> bool:
+        """Whether the atoms that the residue may lack can be added."""
+        standard = residue.name in (*app.PDBFile._standardResidues, "ACE", "NME", "NH2")
+        return standard or bool(self.template_hydrogens(residue))
+
+    def template_hydrogens(self, residue: app.Residue) -> list[tuple[str, str]]:
+        """Each hydrogen and its parent, from a template with the residue's name and heavy atoms."""
+        atoms = self._templates[residue.name].atoms if residue.name in self._templates else []
+        wanted, given = (
+            {atom.name for atom in group if atom.element and not is_hydrogen(atom)}
+            for group in (atoms, residue.atoms())
+        )
+        return [(a.name, atoms[a.bondedTo[0]].name) for a in atoms if is_hydrogen(a) and wanted == given]
 
     def water_sites(self) -> int:
         """The particles in one water molecule; 0 without a water model."""
@@ -47,7 +60,7 @@ class ForceField(app.ForceField):
         return {
             residue: residue.name
             for residue in topology.residues()
-            if len(residue) == 1 and (template := self.template(residue.name))
+            if len(residue) == 1 and (template := self._templates.get(residue.name))
             if [atom.element for atom in template.atoms] == [atom.element for atom in residue.atoms()]
         }
 
@@ -86,8 +99,6 @@ def _gather(
     elif bundled:
         sources[bundled] = bundled
     else:
-        import difflib
-
         close = difflib.get_close_matches(name.lower(), _bundled_files(), n=1)
         hint = (
             f", or did you mean {Path(_bundled_files()[close[0]]).relative_to(_BUNDLED)}?" if close else "."
@@ -109,7 +120,7 @@ def implicit_file(names: list[str]) -> str | None:
 
 
 def choose_force_field(water_model: str | None, inputs: Inputs, report: Report) -> ForceField:
-    """The user's choice or the default, completed for the solvent. `water_model` is None if none is needed."""
+    """The user's choice or the default, completed for the solvent, and with `water_model` if needed."""
     spec = report.settings
     names = list(spec.forcefield or _default_names(inputs))
     given = implicit_file(names)

@@ -20,6 +20,7 @@ from tsdar_worker.systems import limits
 from tsdar_worker.systems.report import listed
 
 _HEAD_BYTES = 2**18
+_SYSTEM_SUFFIXES = (".prmtop", ".parm7", ".top", ".psf", ".pdb", ".gro", ".inpcrd", ".rst7", ".ncrst")
 
 
 class Kind(Enum):
@@ -44,7 +45,8 @@ class Kind(Enum):
     OTHER = "a text file"
 
 
-_XML = r"\A\s*(?=<)(?s:.*?)<{}[\s>/]"
+_XML = r"\A(?=\s*<)(?:<!--(?s:.*?)-->|<[?!]|[^<])*+<{}[\s>/]"  # by its root element
+_CHARMM_READ = r"(?i:^ *read +(?:rtf|para))"
 _CHARMM_SECTION = r"^(?:BONDS|ANGLES|DIHEDRALS|NONBONDED|NBFIX)\b"
 _CHARMM_RESIDUE = r"^(?:MASS +-?\d+ |RESI +\S+ +-?\d)"
 
@@ -58,13 +60,13 @@ _SIGNATURES = {
     Kind.INTEGRATOR: _XML.format("Integrator"),
     Kind.PRMTOP: r"^%FLAG +POINTERS",
     Kind.PSF: r"\APSF\b",
-    Kind.MMCIF: r"^data_(?s:.*?)^ *_(?:atom_site|entity|audit_author|database_2)\.",
+    Kind.MMCIF: r"\A(?>(?s:.*?)^data_)(?s:.*?)^ *_(?:atom_site|entity|audit_author|database_2)\.",
     Kind.PDB: r"^(?:ATOM  |HETATM)[ \w*]{5}.{19}[ \d-]{4}\.\d|\AHEADER {4}",
     Kind.AMBER_RESTART: r"\A.*\n *\d+(?: +[-+.\dEe]+){0,4} *\n(?:[ \d-]{4}\.\d{7}){3}",
     Kind.GRO: r"\A.*\n *\d+ *\n[ \d-]{5}.{10}[ \d]{5} *-?\d+\.\d+ *-?\d+\.\d+ *-?\d+\.\d",
     Kind.CHARMM_CRD: r"\A(?:\*.*\n| *\n)* *\d+(?: +EXT)? *\n *\d+ +\d+ +\S+ +\S+ +-?\d+\.\d",
     Kind.GROMACS_ITP: r"^[ \t]*(?:#include\b|\[ *(?:defaults|atomtypes|moleculetype|molecules) *\])",
-    Kind.CHARMM_STREAM: rf"(?i:^ *read +(?:rtf|para))(?s:.*?)(?:{_CHARMM_SECTION}|{_CHARMM_RESIDUE})",
+    Kind.CHARMM_STREAM: rf"\A(?>(?s:.*?){_CHARMM_READ})(?s:.*?)(?:{_CHARMM_SECTION}|{_CHARMM_RESIDUE})",
     Kind.CHARMM_PARAMETERS: _CHARMM_SECTION,
     Kind.CHARMM_RTF: _CHARMM_RESIDUE,
     Kind.BOX: r'(?i:^ *SET +A *= *\d)|\A\s*\{.*"dimensions"|^#\$LABELS step a_x',
@@ -80,7 +82,8 @@ class InputFile:
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
         with self.source.open("rb") as stream:
-            yield cast(IO[bytes], gzip.open(stream)) if stream.peek(2).startswith(b"\x1f\x8b") else stream
+            compressed = stream.peek(2).startswith(b"\x1f\x8b")
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if compressed else stream
 
     @cached_property
     def kind(self) -> Kind:
@@ -90,7 +93,7 @@ class InputFile:
         kind = next(found, Kind.OTHER)
         if kind is Kind.GROMACS_ITP:
             self.kind = kind
-            if re.search(r"^[ \t]*\[ *molecules *\]", self.text(), re.MULTILINE):
+            if re.search(r"^[ \t]*\[\s*molecules\s*\]", self.text(), re.MULTILINE):
                 return Kind.GROMACS_TOP
         return kind
 
@@ -206,8 +209,22 @@ def open_inputs(folder: Path) -> Iterator[Inputs]:
     paths = sorted(path for path in folder.rglob("*") if path.is_file() and path.resolve() == path)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".clean-") as scratch:
         files = [InputFile(path.relative_to(folder).as_posix(), path, Path(scratch)) for path in paths]
-        yield Inputs([file for file in files if not _is_clutter(PurePosixPath(file.name))])
+        files = [file for file in files if not _is_clutter(PurePosixPath(file.name))]
+        for file in files:
+            _refuse_damaged(file)
+        yield Inputs(files)
 
 
 def _is_clutter(name: PurePosixPath) -> bool:
     return any(part.startswith(".") for part in name.parts) or name.name.endswith(("~", "#"))
+
+
+def _refuse_damaged(file: InputFile) -> None:
+    """Ignoring a topology that is empty or cut short would simulate its structure with other parameters."""
+    suffix = PurePosixPath(_comparable(file.name)).suffix
+    promised = suffix in _SYSTEM_SUFFIXES or (suffix == ".xml" and not file.source.stat().st_size)
+    if promised and file.kind is Kind.OTHER:
+        raise InputError(
+            f"{file.name} does not hold what its name says: it is empty, cut short, out of its columns, or "
+            "not UTF-8 text. Write it again with the program that made it, or leave it out."
+        )

@@ -9,6 +9,4 @@ MAX_STARTS = 100
 
 def check_atom_count(count: int, source: str) -> None:
     if count > MAX_ATOMS:
-        raise InputError(
-            f"{source} has {count:,} atoms, and the limit is {MAX_ATOMS:,}. Use a smaller system."
-        )
+        raise InputError(f"{source} has more than the limit of {MAX_ATOMS:,} atoms. Use a smaller system.")

@@ -45,9 +45,12 @@ def first_models(block: Any, most: int, source: str) -> tuple[list[list[Row]], i
     """The rows of the first models, the number of models, and of atoms with alternate locations."""
     sites = block.getObj("atom_site")
     models: dict[str, list[Row]] = {}
-    for model, row in zip(column(sites, sites.data, "pdbx_PDB_model_num"), sites.data, strict=True):
+    for model, row in zip(
+        column(sites, sites.getRowList(), "pdbx_PDB_model_num"), sites.getRowList(), strict=True
+    ):
         models.setdefault(model, []).append(row)
-    kept, alternates = [], set()
+    kept: list[list[Row]] = []
+    alternates = set()
     for rows in itertools.islice(models.values(), most):
         check_atom_count(len(rows), source)
         first: dict[tuple[str, ...], tuple[str, set[str]]] = {}
@@ -86,11 +89,11 @@ def sequences(file: InputFile) -> dict[str, list[str]]:
     sites, monomers = block.getObj("atom_site"), block.getObj("entity_poly_seq")
     by_entity: dict[str, dict[str, str]] = {}
     if monomers is not None:
-        columns = (column(monomers, monomers.data, name) for name in ("entity_id", "num", "mon_id"))
+        columns = (column(monomers, monomers.getRowList(), name) for name in ("entity_id", "num", "mon_id"))
         for entity, number, name in zip(*columns, strict=True):
             by_entity.setdefault(entity, {}).setdefault(number, name)
-    chains = column(sites, sites.data, "auth_asym_id", "label_asym_id")
-    entities = dict.fromkeys(zip(chains, column(sites, sites.data, "label_entity_id"), strict=True))
+    chains = column(sites, sites.getRowList(), "auth_asym_id", "label_asym_id")
+    entities = dict.fromkeys(zip(chains, column(sites, sites.getRowList(), "label_entity_id"), strict=True))
     return {chain: list(by_entity[entity].values()) for chain, entity in entities if entity in by_entity}
 
 
@@ -98,5 +101,7 @@ def parents(file: InputFile) -> dict[str, str]:
     table = read_block(file).getObj("pdbx_struct_mod_residue")
     if table is None:
         return {}
-    modified, standard = (column(table, table.data, name) for name in ("label_comp_id", "parent_comp_id"))
+    modified, standard = (
+        column(table, table.getRowList(), name) for name in ("label_comp_id", "parent_comp_id")
+    )
     return dict(zip(modified, standard, strict=True))

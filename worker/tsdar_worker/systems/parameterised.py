@@ -1,7 +1,5 @@
 """Amber, GROMACS and CHARMM systems, which bring their own parameters and are simulated as given."""
 
-from typing import Any
-
 from openmm import app
 
 from tsdar.errors import InputError
@@ -12,7 +10,7 @@ from tsdar_worker.systems.report import Report
 from tsdar_worker.systems.solute import is_water
 from tsdar_worker.systems.starts import distinct, fitted_to
 from tsdar_worker.systems.structures import RESTARTS, STRUCTURES, Structure, read_structures
-from tsdar_worker.systems.topologies import read_charmm_parameters, read_topology_file
+from tsdar_worker.systems.topologies import TopologyFile, read_charmm_parameters, read_topology_file
 
 BUILDING_SETTINGS = (
     *("forcefield", "ph", "remove", "gaps", "replace_modified", "keep_water"),
@@ -23,7 +21,7 @@ BUILDING_SETTINGS = (
 def load_parameterised(file: InputFile, inputs: Inputs, report: Report) -> Assembled:
     report.refuse_settings(BUILDING_SETTINGS, f"{file.name} already defines the atoms and their parameters")
     loaded = read_topology_file(file, inputs, report)
-    topology = loaded.topology
+    topology, parser = loaded.topology, loaded.parser
     arguments = [read_charmm_parameters(file, inputs)] if file.kind is Kind.PSF else []
     found = read_structures(inputs.take(*RESTARTS, *STRUCTURES), report)
     if not found:
@@ -32,18 +30,17 @@ def load_parameterised(file: InputFile, inputs: Inputs, report: Report) -> Assem
             "CHARMM CRD, PDB or mmCIF file."
         )
     starts = distinct(fitted_to(topology, file.name, found, report), report)
-    _find_box(topology, starts, file, inputs, report)
+    _find_box(parser.topology, starts, file, inputs, report)
     _choose_solvent(file, loaded, starts, report)
     options = environment.system_options(starts, report)
     if report.settings.implicit_model:
         options["implicitSolvent"] = environment.IMPLICIT_MODELS[report.settings.implicit_model]
-    box = starts[0].box if report.settings.periodic else None
-    vectors = None if box is None else boxes.as_vectors(box)
-    topology.setPeriodicBoxVectors(vectors)
+    vectors = boxes.as_vectors(starts[0].box) if report.settings.periodic else None
+    parser.topology.setPeriodicBoxVectors(vectors)
     if file.kind is Kind.PSF:
-        loaded.box_vectors = vectors
+        parser.box_vectors = vectors
     with refusing(f"No system can be built from {file.name}", "Check that all its parameters are given."):
-        system = loaded.createSystem(*arguments, **options)
+        system = parser.createSystem(*arguments, **options)
     return Assembled(file.name, topology, system, starts)
 
 
@@ -65,23 +62,22 @@ def _find_box(
             raise InputError(f"{' and '.join(found)} give different boxes. Keep one, or set system.box.")
 
 
-def _choose_solvent(file: InputFile, loaded: Any, starts: list[Structure], report: Report) -> None:
+def _choose_solvent(file: InputFile, loaded: TopologyFile, starts: list[Structure], report: Report) -> None:
     spec, topology = report.settings, loaded.topology
     known = (boxes.from_settings(spec), *(start.box for start in starts))
     box = next((box for box in known if box is not None), None)
-    has_water = any(map(is_water, topology.residues()))
-    solvated = (has_water and box is not None) or environment.is_solvated(topology, box)
+    liquid = environment.is_solvated(topology, box)
+    solvated = liquid or (box is not None and any(map(is_water, topology.residues())))
     # An Amber topology carries the radii for implicit solvent; the others are silent about it.
     implicit = spec.implicit_model or (file.kind is Kind.PRMTOP and not spec.periodic and not spec.box)
-    solvent = report.setting("solvent", "explicit" if solvated else "implicit" if implicit else "vacuum")
+    explicit = solvated and not spec.implicit_model
+    solvent = report.setting("solvent", "explicit" if explicit else "implicit" if implicit else "vacuum")
     if solvent == "explicit" and not solvated:
         raise InputError(
             f"{file.name} has no solvent, and none can be added to a parameterised system. Solvate it "
             'first, set system.solvent to "implicit" or "vacuum", or give only a PDB file.'
         )
-    if solvated and (
-        solvent == "implicit" or spec.implicit_model or (solvent == "vacuum" and box is not None)
-    ):
+    if liquid and (solvent == "implicit" or (solvent == "vacuum" and box is not None)):
         raise InputError(
             f"{file.name} holds explicit solvent, which cannot be taken out of a parameterised system. "
             "Leave system.solvent and system.implicit_model out, or give a topology without the solvent."
@@ -92,8 +88,10 @@ def _choose_solvent(file: InputFile, loaded: Any, starts: list[Structure], repor
                 f"{file.name} is a GROMACS topology, for which OpenMM has no implicit solvent. Set "
                 'system.solvent = "vacuum", or give only the structure.'
             )
-        radii = str(loaded._prmtop._raw_data.get("RADIUS_SET")) if file.kind is Kind.PRMTOP else ""
-        report.setting("implicit_model", "gbn2" if "3)" in radii.replace("', '", "") else "obc2")
+        radii = (
+            "".join(loaded.parser._prmtop._raw_data.get("RADIUS_SET", [])) if file.kind is Kind.PRMTOP else ""
+        )
+        report.setting("implicit_model", "gbn2" if "mbondi3" in radii else "obc2")
     elif solvent == "explicit":
         report.refuse_settings(["ionic_strength"], f"{file.name} already holds its solvent and ions")
     if spec.solvent is None and not solvated:

@@ -10,7 +10,7 @@ from tsdar_worker.prepared import PreparedSystem, Topology
 from tsdar_worker.systems.assembled import finish, make_whole
 from tsdar_worker.systems.bonds import join_fragments
 from tsdar_worker.systems.building import build_system
-from tsdar_worker.systems.inputs import Inputs, Kind, names_of, open_inputs
+from tsdar_worker.systems.inputs import Inputs, Kind, names_of, open_inputs, refusing
 from tsdar_worker.systems.parameterised import load_parameterised
 from tsdar_worker.systems.report import Report
 from tsdar_worker.systems.serialized import load_serialized, read_dynamics
@@ -28,13 +28,16 @@ def prepare_system(folder: Path, spec: SystemSpec) -> PreparedSystem:
             assembled = load_serialized(file, inputs, report)
         elif file := inputs.take_one("topology", *TOPOLOGIES):
             assembled = load_parameterised(file, inputs, report)
+        elif tops := [file for file in inputs.of(Kind.GROMACS_ITP) if ".top" in file.name[-7:].lower()]:
+            raise InputError(f"{names_of(tops)} has no [ molecules ] section. Check that it is complete.")
         elif inputs.of(*STRUCTURES):
             assembled = build_system(inputs, report)
         else:
             raise _nothing_found(inputs)
         read_dynamics(inputs, assembled.starts[0], report)
         _note_unused(inputs, report)
-        return finish(assembled, report)
+        with refusing(f"OpenMM cannot simulate {assembled.source}", "Correct the file, or export it again."):
+            return finish(assembled, report)
 
 
 def read_topology(folder: Path) -> PreparedSystem:
@@ -78,8 +81,8 @@ def _nothing_found(inputs: Inputs) -> InputError:
         for file in inputs.files[:12]
     )
     return InputError(
-        f"No file says what the atoms are: {found or 'there are no files'}. Give a PDB, mmCIF or GRO file, an "
-        "Amber, GROMACS or CHARMM topology, or an OpenMM System, as UTF-8 text or gzip."
+        f"No file says what the atoms are: {found or 'there are no files'}. Give a PDB, mmCIF or GRO file, "
+        "an Amber, GROMACS or CHARMM topology, or an OpenMM System, as UTF-8 text or gzip."
     )
 
 

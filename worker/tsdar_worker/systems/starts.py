@@ -7,7 +7,6 @@ from openmm import app
 
 from tsdar.errors import InputError
 from tsdar_worker.systems import boxes, naming
-from tsdar_worker.systems.inputs import Kind
 from tsdar_worker.systems.limits import MAX_STARTS
 from tsdar_worker.systems.report import Report, listed
 from tsdar_worker.systems.structures import Structure
@@ -23,7 +22,7 @@ def fitted_to(topology: app.Topology, source: str, found: list[Structure], repor
         if len(structure.positions) != count:
             mismatch = f"{structure.name} has {len(structure.positions):,} atoms, but {source} has {count:,}"
             # The structure that a system was built from often lies beside the system's own coordinates.
-            if not fitting or structure.file.kind not in (Kind.PDB, Kind.MMCIF):
+            if not fitting or structure.topology is None:
                 raise InputError(f"{mismatch}. The atom counts must match: give the files of one system.")
             report.note(f"{mismatch}, so it was not used.")
     return [in_order_of(topology, source, structure, report) for structure in fitting]

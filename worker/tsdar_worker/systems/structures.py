@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -25,6 +25,7 @@ DEFAULT_MODELS = 5
 RESTARTS = (Kind.STATE, Kind.NETCDF_RESTART, Kind.AMBER_RESTART)
 STRUCTURES = (Kind.CHARMM_CRD, Kind.MMCIF, Kind.PDB, Kind.GRO)
 
+_ATOM_RECORD = re.compile(r"\s*(?:ATOM[\s\d]|HETATM)")
 _REPEAT_MARK = "\0"
 
 
@@ -35,7 +36,7 @@ class Structure:
     file: InputFile
     positions: np.ndarray  # (atoms, 3), nm
     box: np.ndarray | None = None
-    topology: app.Topology | None = None
+    topology: app.Topology = None
     model: int | None = None  # counted from 1, where the file has several
     protonations: dict[str, str] = field(default_factory=dict)  # Modeller's variant, by residue label
 
@@ -69,44 +70,52 @@ Models = tuple[list[Structure], int]  # those that were read, and how many there
 
 
 def _read_pdb(file: InputFile, most: int, report: Report) -> Models:
-    shared, models = _split_pdb(file, most)
-    read = [_read_pdb_model(file, shared, records, report) for records in models[:most]]
-    return read, len(models)
+    bonds, models, sizes = _split_pdb(file, most, ("END", "MODEL"))
+    if len(set(sizes)) > 1:
+        # END separates the frames that VMD writes, but also files that were joined into a complex.
+        bonds, models, sizes = _split_pdb(file, most, ("ENDMDL", "MODEL"))
+    return [_read_pdb_model(file, bonds, records, report) for records in models], len(sizes)
 
 
-def _split_pdb(file: InputFile, most: int) -> tuple[list[str], list[list[str]]]:
-    """The records that all models share, and each model's own. Models past `most` are left empty."""
-    shared: list[str] = []
-    models: list[list[str]] = []
+def _split_pdb(
+    file: InputFile, most: int, separators: tuple[str, ...]
+) -> tuple[list[str], list[list[str]], list[int]]:
+    """The CONECT records, the records of the first models, and every model's number of atoms."""
+    bonds: list[str] = []
     cell: list[str] = []
+    models: list[list[str]] = []
+    sizes: list[int] = []
     in_model = False
     with Path(file.path).open(encoding="utf-8") as lines:
         for number, line in enumerate(lines, 1):
-            if line.startswith(("ATOM  ", "HETATM")):
-                if len(line.rstrip()) < 54:
-                    raise ValueError(f"line {number} ends before its coordinates do")
+            if _ATOM_RECORD.match(line):
+                if line[0].isspace() or len(line.rstrip()) < 54:
+                    raise ValueError(f"line {number} does not have its coordinates in columns 31 to 54")
                 if not in_model:
                     models.append(list(cell))
+                    sizes.append(0)
                     in_model = True
-                if len(models) <= most:
-                    models[-1].append(line.rstrip().ljust(80))
-            elif line.startswith("TER") and in_model and len(models) <= most:
-                models[-1].append("TER")
-            elif line.startswith(("END", "MODEL")):
+                sizes[-1] += 1
+                check_atom_count(sizes[-1], file.name)
+                if len(sizes) <= most:
+                    # Past 99,999 atoms, some programs let the serial number run into the record's name.
+                    record = line if line.startswith(("ATOM  ", "HETATM")) else f"ATOM  *****{line[11:]}"
+                    models[-1].append(record.rstrip().ljust(80))
+            elif line.startswith(separators):
                 in_model = False
+            elif line.startswith(("TER", "END")) and in_model and len(sizes) <= most:
+                models[-1].append("TER")
             elif line.startswith("CRYST1"):
                 cell = [line]
             elif line.startswith("CONECT"):
-                shared.append(line)
+                bonds.append(line)
     if not models:
         raise ValueError("it has no ATOM or HETATM records")
-    for records in models[:most]:
-        check_atom_count(len(records) - records.count("TER") - len(cell), file.name)
-    return shared, models
+    return bonds, models[:most], sizes
 
 
-def _read_pdb_model(file: InputFile, shared: list[str], records: list[str], report: Report) -> Structure:
-    parsed = PdbStructure(itertools.chain(records, shared))
+def _read_pdb_model(file: InputFile, bonds: list[str], records: list[str], report: Report) -> Structure:
+    parsed = PdbStructure(itertools.chain(records, bonds))
     alternates = 0
     for residue in parsed.iter_residues():
         # PDBFile would keep only one of the atoms that share a name.
@@ -198,17 +207,15 @@ def _read_gro(file: InputFile, most: int, report: Report) -> Models:
     return models, total
 
 
-def _announced_atoms(file: InputFile, skip: int = 0) -> None:
+def _check_announced_atoms(file: InputFile, skip: int = 0) -> None:
     """Refuse a file by the count on its first line that starts with a number."""
     with Path(file.path).open(encoding="utf-8") as lines:
-        counts: Iterator[re.Match[str] | None] = (
-            re.match(r" *(\d+)", line) for line in itertools.islice(lines, skip, None)
-        )
+        counts = (re.match(r" *(\d+)", line) for line in itertools.islice(lines, skip, None))
         check_atom_count(int(next(filter(None, counts))[1]), file.name)
 
 
 def _read_charmm_crd(file: InputFile, most: int, report: Report) -> Models:
-    _announced_atoms(file)
+    _check_announced_atoms(file)
     crd = app.CharmmCrdFile(file.path)
     names = zip(crd.segid, map(str, crd.resno), crd.resname, crd.attype, strict=True)
     return [_from_names(file, boxes.in_nm(crd.positions), None, names)], 1
@@ -219,7 +226,7 @@ def _read_amber_restart(file: InputFile, most: int, report: Report) -> Models:
         restart = amber_file_parser.AmberNetcdfRestart(file.path)
         check_atom_count(restart.natom, file.name)
     else:
-        _announced_atoms(file, skip=1)
+        _check_announced_atoms(file, skip=1)
         restart = amber_file_parser.AmberAsciiRestart(file.path)
     return [Structure(file, boxes.in_nm(restart.coordinates), boxes.reduced(restart.boxVectors or None))], 1
 

@@ -1,6 +1,7 @@
 """Amber, GROMACS and CHARMM topologies, and the CHARMM parameters that go with a PSF."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -8,6 +9,7 @@ from openmm import app, unit
 
 from tsdar.errors import InputError
 from tsdar_worker.systems import naming
+from tsdar_worker.systems.bonds import bond_array, rebuilt
 from tsdar_worker.systems.gromacs import GromacsTopology
 from tsdar_worker.systems.inputs import InputFile, Inputs, Kind
 from tsdar_worker.systems.limits import check_atom_count
@@ -15,32 +17,38 @@ from tsdar_worker.systems.report import Report
 
 TOPOLOGIES = (Kind.PRMTOP, Kind.PSF, Kind.GROMACS_TOP)
 
-_ATOM_COUNT = {Kind.PRMTOP: r"%FLAG +POINTERS.*\n(?:%.*\n)*([ \d]{8})", Kind.PSF: r"(\d+) +!NATOM"}
+_ATOM_COUNT = {Kind.PRMTOP: r"%FLAG +POINTERS.*\n(?:%.*\n)*([ \d]{8})", Kind.PSF: r"^ *(\d+) +!NATOM"}
 
 
-def read_topology_file(file: InputFile, inputs: Inputs, report: Report) -> Any:
-    """OpenMM's object for the file, which has a `topology` and a `createSystem`."""
+@dataclass
+class TopologyFile:
+    parser: Any  # OpenMM's object, with createSystem
+    topology: app.Topology  # a copy with standard names, since the parser's own names can decide parameters
+
+
+def read_topology_file(file: InputFile, inputs: Inputs, report: Report) -> TopologyFile:
     with file.reading():
         if file.kind is Kind.GROMACS_TOP:
-            loaded = GromacsTopology(file, inputs, report)
+            parser = GromacsTopology(file, inputs, report)
         else:
             with Path(file.path).open(encoding="utf-8") as text:
-                count = re.search(_ATOM_COUNT[file.kind], text.read(2**20))
+                count = re.search(_ATOM_COUNT[file.kind], text.read(2**20), re.MULTILINE)
             if not count:
                 raise ValueError("it does not say how many atoms it has")
             check_atom_count(int(count[1]), file.name)
-            loaded = (app.AmberPrmtopFile if file.kind is Kind.PRMTOP else app.CharmmPsfFile)(file.path)
-        if file.kind is Kind.PSF:
-            _mend_elements(loaded)
-        if not loaded.topology.getNumAtoms():
+            parser = (app.AmberPrmtopFile if file.kind is Kind.PRMTOP else app.CharmmPsfFile)(file.path)
+        if not parser.topology.getNumAtoms():
             raise ValueError("it has no atoms")
-        naming.standardise(loaded.topology)
-    return loaded
+        topology = rebuilt(parser.topology, bond_array(parser.topology).tolist())
+        if file.kind is Kind.PSF:
+            _mend_elements(topology, parser)
+        naming.standardise(topology)
+    return TopologyFile(parser, topology)
 
 
-def _mend_elements(psf: app.CharmmPsfFile) -> None:
+def _mend_elements(topology: app.Topology, psf: app.CharmmPsfFile) -> None:
     """OpenMM goes by mass, which misleads once hydrogen mass has been repartitioned."""
-    for atom, entry in zip(psf.topology.atoms(), psf.atom_list, strict=True):
+    for atom, entry in zip(topology.atoms(), psf.atom_list, strict=True):
         named = naming.guess_element(atom.name, alone=len(atom.residue) == 1)
         exact = atom.element and abs(atom.element.mass - entry.mass) < 0.02 * unit.dalton
         if not exact or (named and named.symbol in "HCNO" and atom.element.atomic_number <= 8):
