@@ -1,6 +1,5 @@
-"""Plain data that is stored or sent: MessagePack, with arrays in NumPy's format. Never a pickle."""
+"""Plain data that is stored or sent: MessagePack, with each array as (type, shape, bytes). Never a pickle."""
 
-import io
 from typing import Any, Self
 
 import msgpack
@@ -11,13 +10,12 @@ _ARRAY_CODE = 1
 
 
 def _pack_array(array: np.ndarray) -> msgpack.ExtType:
-    buffer = io.BytesIO()
-    np.save(buffer, array, allow_pickle=False)
-    return msgpack.ExtType(_ARRAY_CODE, buffer.getvalue())
+    return msgpack.ExtType(_ARRAY_CODE, msgpack.packb([array.dtype.str, array.shape, array.tobytes()]))
 
 
-def _unpack_array(code: int, data: bytes) -> Any:
-    return np.load(io.BytesIO(data), allow_pickle=False)
+def _unpack_array(code: int, packed: bytes) -> Any:
+    dtype, shape, data = msgpack.unpackb(packed)
+    return np.frombuffer(bytearray(data), dtype).reshape(shape)
 
 
 class Record(BaseModel):

@@ -25,7 +25,9 @@ class Topology(Record):
         return cls(
             chains=[str(chain.id) for chain in topology.chains()],
             residues=[(r.chain.index, r.name, str(r.id), r.insertionCode) for r in topology.residues()],
-            atoms=[(a.residue.index, a.name, a.element.symbol if a.element else "") for a in topology.atoms()],
+            atoms=[
+                (a.residue.index, a.name, a.element.symbol if a.element else "") for a in topology.atoms()
+            ],
             bonds=np.array([(a.index, b.index) for a, b in topology.bonds()], dtype=np.int32).reshape(-1, 2),
             solute=np.asarray(solute, dtype=np.int32),
         )
@@ -56,4 +58,5 @@ class PreparedSystem(Record):
     settings: SystemSpec  # as used
     dynamics: dict[str, str] = {}  # [dynamics] settings that the files give, such as {"timestep": "5 fs"}
     notes: list[str] = []  # everything added, removed or assumed
+    ignored_files: list[str] = []
     potential_energy_kj_mol: float | None = None  # of the coordinates as given; None if the system was built

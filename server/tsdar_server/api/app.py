@@ -1,0 +1,31 @@
+"""Put the API together."""
+
+from importlib.metadata import version
+
+from fastapi import APIRouter, Depends, FastAPI
+from fastapi.security import HTTPBearer
+
+from tsdar.schemas import Problem
+from tsdar_server.api import campaigns, frames, health, problems, results, systems, trajectories, worker
+from tsdar_server.api.dependencies import PREFIX
+from tsdar_server.api.guard import Guard
+from tsdar_server.controller import Controller
+
+
+def create_app(controller: Controller, token: str) -> FastAPI:
+    app = FastAPI(title="tsdar", version=version("tsdar"), redoc_url=None)
+    app.state.controller = controller
+    app.add_middleware(Guard, token=token)
+    problems.install(app)
+
+    # HTTPBearer only documents the token. Guard checks it, before any of the body is read.
+    api = APIRouter(
+        prefix=PREFIX,
+        dependencies=[Depends(HTTPBearer(auto_error=False))],
+        responses={"4XX": {"model": Problem}},
+    )
+    for feature in (systems, campaigns, trajectories, frames, results, worker):
+        api.include_router(feature.router)
+    app.include_router(api)
+    app.include_router(health.router)
+    return app

@@ -1,0 +1,114 @@
+"""Seeds, and frames as structures and trajectories."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import numpy as np
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import FileResponse
+from starlette.background import BackgroundTask
+
+from tsdar.errors import InputError
+from tsdar.policies import highest_scores, refine
+from tsdar.schemas import Id, Page, Seed, StructureFormat, TrajectoryFormat
+from tsdar.spec import PolicyName
+from tsdar_server import campaigns, frames
+from tsdar_server.api.dependencies import FoundCampaign, Index, Reading, Running
+from tsdar_server.db.tables import CampaignRow
+from tsdar_server.loop.bundles import choose_seeds
+
+MAX_SEEDS = 500
+
+router = APIRouter(prefix="/campaigns/{campaign_id}", tags=["frames"])
+
+
+@router.get("/seeds")
+def list_seeds(
+    campaign_id: Id,
+    request: Request,
+    controller: Running,
+    count: Annotated[int, Query(ge=1, le=MAX_SEEDS)] = 10,
+    policy: Annotated[PolicyName | None, Query(description="`ood` gives the raw ranking.")] = None,
+    between: Annotated[str | None, Query(pattern=r"^[0-9]{1,3},[0-9]{1,3}$", examples=["0,1"])] = None,
+) -> Page[Seed]:
+    """The frames that the policy would seed from now, highest OOD score first. Empty before the first round."""
+    with controller.database.write() as session:
+        campaign = campaigns.find(session, campaign_id)
+        frontier = controller.frontiers.current(session, campaign)
+    if between is None:
+        seeds = choose_seeds(campaign, frontier, count, policy)
+    else:
+        first, second = sorted(map(int, between.split(",")))
+        if frontier is None or (first, second) not in frontier.pairs:
+            known = " ".join(f"{i},{j}" for i, j in frontier.pairs) if frontier else ""
+            raise InputError(
+                f"No transition state is known between {between}. The pairs are: {known or 'none yet'}."
+            )
+        rng = np.random.default_rng(campaign.segments)
+        pair = (first, second)
+        seeds = (
+            highest_scores(frontier, count, rng, pair)
+            if policy == "ood"
+            else refine(frontier, pair, count, rng)
+        )
+
+    def url(segment: int, frame: int) -> str:
+        return str(request.url_for("get_structure", campaign_id=campaign.id, segment=segment, frame=frame))
+
+    ranked = sorted(seeds, key=lambda seed: -seed.ood_score)
+    return Page(items=[Seed(**asdict(seed), structure_url=url(seed.segment, seed.frame)) for seed in ranked])
+
+
+@router.get("/segments/{segment}/frames/{frame}", response_class=Response)
+def get_structure(
+    campaign: FoundCampaign,
+    segment: Index,
+    frame: Index,
+    session: Reading,
+    format: StructureFormat = "pdb",
+    solvent: Annotated[bool, Query(description="Include the solvent, where it was kept.")] = True,
+) -> Response:
+    from tsdar_worker.structures import FORMATS, write_structure
+
+    frames.finished_segment(session, campaign, segment, frame)
+    topology = frames.topology(session, campaign)
+    snapshot = frames.stored_frame(session, campaign, segment, frame, solvent)
+    headers = {"Content-Disposition": f'attachment; filename="segment-{segment}-frame-{frame}.{format}"'}
+    content = write_structure(topology, snapshot.positions, snapshot.box, format)
+    return Response(content, media_type=FORMATS[format], headers=headers)
+
+
+@router.get("/segments/{segment}/trajectory", response_class=FileResponse)
+def get_trajectory(
+    campaign: FoundCampaign, segment: Index, session: Reading, format: TrajectoryFormat = "xtc"
+) -> FileResponse:
+    """The solute's frames. Any of them, fetched with `solvent=false`, serves as their topology."""
+    count = frames.finished_segment(session, campaign, segment).frames
+    return _download(
+        campaign, frames.solute_frames(session, campaign, segment, count), f"segment-{segment}", format
+    )
+
+
+@router.get("/segments/{segment}/frames/{frame}/ancestry", response_class=FileResponse)
+def get_ancestry(
+    campaign: FoundCampaign, segment: Index, frame: Index, session: Reading, format: TrajectoryFormat = "xtc"
+) -> FileResponse:
+    """The solute's frames, from the starting structure to this one."""
+    frames.finished_segment(session, campaign, segment, frame)
+    return _download(
+        campaign, frames.ancestry(session, campaign, segment, frame), f"ancestry-{segment}-{frame}", format
+    )
+
+
+def _download(campaign: CampaignRow, chunks: Iterator[frames.Frames], name: str, format: str) -> FileResponse:
+    from tsdar_worker.structures import write_trajectory
+
+    frames.require_atoms(campaign)
+    folder = TemporaryDirectory(prefix="tsdar-")
+    path = Path(folder.name, f"{name}.{format}")
+    write_trajectory(path, chunks, campaigns.time_ps(campaign, 1), format)
+    cleanup = BackgroundTask(folder.cleanup)
+    return FileResponse(path, media_type="application/octet-stream", filename=path.name, background=cleanup)

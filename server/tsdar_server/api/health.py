@@ -1,0 +1,23 @@
+"""Probes, which need no token."""
+
+from fastapi import APIRouter
+from sqlalchemy import select
+
+from tsdar_server.api.dependencies import Reading, Running
+from tsdar_server.errors import NotReady
+
+router = APIRouter(tags=["health"])
+
+
+@router.get("/healthz")
+async def alive() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@router.get("/readyz")
+def ready(controller: Running, session: Reading) -> dict[str, str | int]:
+    """Whether the database answers and there is a worker."""
+    session.execute(select(1))
+    if not controller.slots:
+        raise NotReady("No worker has joined.")
+    return {"status": "ok", "slots": len(controller.slots)}

@@ -1,0 +1,43 @@
+"""Import trajectories into a campaign."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Form, UploadFile
+
+from tsdar.errors import InputError
+from tsdar.schemas import Id, Page, Segment
+from tsdar.spec import ImportSettings
+from tsdar_server import campaigns, frames, progress
+from tsdar_server.api.dependencies import Running, changing
+from tsdar_server.db import blobs
+from tsdar_server.db.tables import new_id
+from tsdar_server.loop import imports
+from tsdar_worker.messages import InputFile
+
+router = APIRouter(prefix="/campaigns/{campaign_id}", tags=["trajectories"])
+
+
+class Upload(ImportSettings):
+    files: list[UploadFile]
+
+
+@router.post("/trajectories", status_code=202)
+def import_trajectories(
+    campaign_id: Id, upload: Annotated[Upload, Form(media_type="multipart/form-data")], controller: Running
+) -> Page[Segment]:
+    """Each file becomes a segment, `pending` until it has been read. If one fails, all do, with the cause."""
+    names = [file.filename or "" for file in upload.files]
+    if not all(name and name.isprintable() for name in names):
+        raise InputError("Each file needs a name, in printable characters.")
+    with controller.database.read() as session:
+        campaign = campaigns.find(session, campaign_id)
+        frames.require_atoms(campaign)
+        imports.check(session, campaign, upload)
+
+    task_id = new_id()
+    files = [InputFile(name=name, blob=f"file-{index}") for index, name in enumerate(names)]
+    for index, file in enumerate(upload.files):
+        blobs.put_file(controller.database, task_id, f"file-{index}", file.file)
+    with changing(controller) as session:
+        segments = imports.request(session, campaigns.find(session, campaign_id), task_id, files, upload)
+        return Page(items=[progress.describe_segment(segment) for segment in segments])

@@ -1,0 +1,133 @@
+"""A campaign's life: start, change, pause, resume, cancel, fail, delete."""
+
+import secrets
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from tsdar.errors import InputError
+from tsdar.features import FeatureSet
+from tsdar.plan import Schedule, plan_dynamics, plan_schedule
+from tsdar.schemas import CampaignChange
+from tsdar.spec import CampaignSpec, whole_multiple
+from tsdar_server import systems
+from tsdar_server.db import blobs
+from tsdar_server.db.tables import CampaignRow, SystemRow, TaskRow
+from tsdar_server.errors import Conflict, NotFound
+from tsdar_worker.messages import Failure
+
+
+def start(session: Session, system: SystemRow | None, given: CampaignSpec) -> CampaignRow:
+    """A campaign on a system that is still being prepared waits for it."""
+    if system is not None and system.status == "failed":
+        raise Conflict(f"System {system.id} could not be prepared: {system.error}")
+    spec = given.model_dump(mode="json", include=set(CampaignSpec.model_fields))
+    if given.sampling.random_seed is None:
+        spec["sampling"]["random_seed"] = secrets.randbelow(2**31)
+    campaign = CampaignRow(system=system, spec=spec, frame_interval_ps=given.sampling.frame_interval)
+    check_settings(campaign)
+    session.add(campaign)
+    session.flush()
+    return campaign
+
+
+def check_settings(campaign: CampaignRow) -> None:
+    """Refuse settings that do not suit the system, or the frames already stored."""
+    spec = spec_of(campaign)
+    lag_frames(campaign)
+    if spec.sampling.budget == 0:
+        return
+    if campaign.system is None:
+        raise InputError("A campaign of feature arrays has no system to simulate, so its budget stays 0.")
+    if campaign.system.status == "ready":
+        plan_dynamics(spec.dynamics, systems.traits(campaign.system))
+        if spec.sampling.budget:
+            schedule_of(campaign)
+
+
+def find(session: Session, campaign_id: str) -> CampaignRow:
+    if (campaign := session.get(CampaignRow, campaign_id)) is None:
+        raise NotFound(f"There is no campaign {campaign_id}.")
+    return campaign
+
+
+def spec_of(campaign: CampaignRow) -> CampaignSpec:
+    return CampaignSpec.read(campaign.spec)
+
+
+def schedule_of(campaign: CampaignRow) -> Schedule:
+    spec = spec_of(campaign)
+    assert spec.sampling.budget
+    return plan_schedule(
+        spec, systems.traits(campaign.system), spec.sampling.budget, campaign.frame_interval_ps
+    )
+
+
+def features_of(campaign: CampaignRow) -> FeatureSet | None:
+    return FeatureSet.model_validate(campaign.features["definition"]) if campaign.features else None
+
+
+def lag_frames(campaign: CampaignRow) -> int | None:
+    lag = spec_of(campaign).model.lag
+    if lag is None or campaign.frame_interval_ps is None:
+        return None
+    return whole_multiple("model.lag", lag, "the frame interval", campaign.frame_interval_ps)
+
+
+def time_ps(campaign: CampaignRow, frames: int) -> float:
+    return round(frames * (campaign.frame_interval_ps or 0), 9)
+
+
+def pending_tasks(session: Session, campaign: CampaignRow) -> list[TaskRow]:
+    return list(
+        session.scalars(select(TaskRow).filter_by(campaign_id=campaign.id, status="pending", position=None))
+    )
+
+
+def change(campaign: CampaignRow, change: CampaignChange) -> None:
+    before = campaign.spec
+    given = change.model_dump(mode="json", exclude_unset=True)
+    sampling = {key: value for key, value in (given.get("sampling") or {}).items() if value is not None}
+    after = before | {
+        "name": given.get("name") or before["name"],
+        "sampling": before["sampling"] | sampling,
+        "model": before["model"] | (given.get("model") or {}),
+    }
+    campaign.spec = CampaignSpec.read(after).model_dump(mode="json")
+    check_settings(campaign)
+    if campaign.spec["model"] != before["model"]:
+        campaign.model_version += 1
+    if campaign.status in ("finished", "failed") and campaign.spec | {"name": ""} != before | {"name": ""}:
+        resume(campaign)
+
+
+def pause(campaign: CampaignRow) -> None:
+    _require(campaign, "paused", "running", "paused")
+    campaign.status = "paused"
+
+
+def resume(campaign: CampaignRow) -> None:
+    _require(campaign, "resumed", "running", "paused", "finished", "failed")
+    campaign.status, campaign.stop_reason, campaign.error, campaign.bad_input = "running", None, None, False
+
+
+def cancel(campaign: CampaignRow) -> None:
+    _require(campaign, "cancelled", "running", "paused", "cancelled")
+    campaign.status = campaign.stop_reason = "cancelled"
+
+
+def fail(campaign: CampaignRow, failure: Failure) -> None:
+    if campaign.status != "cancelled":
+        campaign.status = campaign.stop_reason = "failed"
+        campaign.error, campaign.bad_input = failure.message, failure.bad_input
+
+
+def remove(session: Session, campaign: CampaignRow) -> None:
+    for owner in (campaign.id, *(task.id for task in pending_tasks(session, campaign))):
+        blobs.remove(session, owner)
+    session.execute(delete(CampaignRow).filter_by(id=campaign.id))
+
+
+def _require(campaign: CampaignRow, action: str, *statuses: str) -> None:
+    if campaign.status not in statuses:
+        raise Conflict(f"The campaign is {campaign.status}, so it cannot be {action}.")

@@ -1,0 +1,112 @@
+"""The `tsdar` command. Each command imports what it needs when it runs, which keeps --help instant."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tsdar.errors import InputError
+
+app = typer.Typer(
+    help="Find the states and transition states of a molecule, by adaptive sampling with TS-DAR.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+SystemInputs = Annotated[
+    list[Path],
+    typer.Argument(metavar="INPUT...", help="A campaign file, or the system's files, or their folder."),
+]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the results and the campaign's database go.")]
+Budget = Annotated[str | None, typer.Option(metavar="TIME", help="Dynamics to spend, such as 50ns.")]
+RandomSeed = Annotated[int | None, typer.Option(metavar="N", help="Makes the run repeatable.")]
+Workers = Annotated[
+    int | None, typer.Option(metavar="N", min=1, max=1024, help="Slots. Default: one per core.")
+]
+
+
+@app.command()
+def run(
+    inputs: SystemInputs,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where the results and the database go. Default: runs/NAME."),
+    ] = None,
+    budget: Budget = None,
+    random_seed: RandomSeed = None,
+    policy: Annotated[str | None, typer.Option(metavar="NAME", help="tsdar, ood or least-counts.")] = None,
+    workers: Workers = None,
+) -> None:
+    """Run a campaign on this machine. Run it again to resume it, or with a larger budget to extend it."""
+    from tsdar_server.cli.run import run_campaign
+
+    run_campaign(inputs, out, {"budget": budget, "random_seed": random_seed, "policy": policy}, workers)
+
+
+@app.command()
+def analyze(
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="INPUT...", help="A topology and trajectories, or .npy feature arrays, or a folder."
+        ),
+    ],
+    out: Out,
+    frame_interval: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Time between frames, where the files do not give it.")
+    ] = None,
+    features: Annotated[
+        str, typer.Option(metavar="F", help="Such as dihedrals, or 'distances:name CA'.")
+    ] = "auto",
+    stride: Annotated[int | None, typer.Option(metavar="N", min=1, help="Use every Nth frame.")] = None,
+    states: Annotated[int | None, typer.Option(metavar="N", help="Default: chosen from the data.")] = None,
+    lag: Annotated[str | None, typer.Option(metavar="TIME", help="Default: chosen from the data.")] = None,
+    random_seed: RandomSeed = None,
+) -> None:
+    """Find states and transition states in existing trajectories."""
+    from tsdar.feature_spec import parse_features_option
+    from tsdar.spec import CampaignSpec
+    from tsdar_server.cli.analyze import analyze_files
+
+    model = {"features": parse_features_option(features), "n_states": states, "lag": lag}
+    spec = CampaignSpec.read({"sampling": {"budget": "0 ps", "random_seed": random_seed}, "model": model})
+    analyze_files(inputs, out, spec, {"frame_interval": frame_interval, "stride": stride})
+
+
+@app.command()
+def check(
+    inputs: SystemInputs,
+    budget: Budget = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Build the system and step it: see what will be simulated, how fast, and how much disk it takes."""
+    from tsdar_server.cli.check import check_campaign
+
+    check_campaign(inputs, {"budget": budget}, as_json)
+
+
+@app.command()
+def serve(
+    data: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The database's folder. Default: tsdar-data.")
+    ] = None,
+    host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Default: 127.0.0.1.")] = None,
+    port: Annotated[int | None, typer.Option(metavar="N", min=0, max=65535, help="Default: 8000.")] = None,
+    workers: Workers = None,
+) -> None:
+    """Run the service. Its token comes from TSDAR_TOKEN, or is generated and shown."""
+    from tsdar_server.cli.serve import serve_forever
+
+    serve_forever({"data": data, "host": host, "port": port, "workers": workers})
+
+
+def main() -> None:
+    """Exit status: 0 done, 2 bad input, 1 anything else."""
+    try:
+        app()
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

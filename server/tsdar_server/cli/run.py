@@ -1,0 +1,95 @@
+"""`tsdar run`: start the folder's campaign, or resume it."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from tsdar.client import Client, ServiceError
+from tsdar.errors import InputError
+from tsdar.schemas import Campaign, CampaignChange
+from tsdar_server.cli.inputs import Inputs, read_inputs
+from tsdar_server.cli.local import follow, private_service, write_results
+
+
+def run_campaign(
+    given: Sequence[Path], out: Path | None, options: Mapping[str, Any], workers: int | None
+) -> None:
+    inputs = read_inputs(given, options)
+    if inputs.spec.sampling.budget == 0:
+        raise InputError("The budget is 0, so there is nothing to run. Give a budget such as 10ns.")
+    out = out or Path("runs", re.sub(r"[^\w-]+", "-", inputs.spec.name).strip("-") or "campaign")
+
+    with private_service(out, workers) as (_, client):
+        campaign = _resume(client, inputs, out)
+        if campaign is None:
+            campaign = client.start_campaign(
+                client.submit_system(inputs.files, inputs.spec.system).id, inputs.spec
+            )
+        try:
+            follow(client, campaign.id)
+        except (KeyboardInterrupt, ServiceError):
+            if client.campaign(campaign.id).frames:
+                write_results(client, campaign.id, out)
+            raise
+        write_results(client, campaign.id, out)
+
+
+def _resume(client: Client, inputs: Inputs, out: Path) -> Campaign | None:
+    """The folder's campaign, running again. None if there is none, or it never got going and has been dropped."""
+    stored = list(client.campaigns())
+    if len(stored) > 1:
+        raise InputError(
+            f"{out} holds several campaigns. Open it with tsdar serve --data, or use another --out."
+        )
+    if not stored:
+        return None
+    campaign, spec = stored[0], inputs.spec
+    changes = _fixed_things_that_changed(client, campaign, inputs)
+    if not campaign.frames and (changes or campaign.status != "running"):
+        client.delete(campaign.id)
+        return None
+    if changes:
+        raise InputError(
+            f"{out} holds a campaign with other {' and '.join(changes)}, and its frames cannot be mixed with "
+            "new ones. Give the same input as before to resume it, or use another --out."
+        )
+    change = spec.model_dump(include={"name": True, "model": True, "sampling": {"budget", "policy"}})
+    client.change(campaign.id, CampaignChange.read(change))
+    print(f"Resuming the campaign in {out}.")
+    return client.resume(campaign.id)
+
+
+def _fixed_things_that_changed(client: Client, campaign: Campaign, inputs: Inputs) -> list[str]:
+    if campaign.system_id is None or campaign.settings.sampling.budget == 0:
+        return ["files"]
+    system = client.system(campaign.system_id)
+    before, now = campaign.settings, inputs.spec
+    digests = {name: _sha256(path) for name, path in inputs.files.items()}
+    # A folder's logs and notes may come and go. A new file that could be the system's may not.
+    lost = {file.sha256 for file in system.files if file.used} - set(digests.values())
+    known = {file.sha256 for file in system.files} | {file.name for file in system.files}
+    new = [name for name, digest in digests.items() if not {name, digest} & known]
+    changed = {
+        "files": bool(lost) or any(_could_be_part_of_a_system(inputs.files[name]) for name in new),
+        "[system] settings": system.settings != now.system,
+        "[dynamics] settings": before.dynamics != now.dynamics,
+        "segment_length": before.sampling.segment_length != now.sampling.segment_length,
+        "frame_interval": before.sampling.frame_interval != now.sampling.frame_interval,
+        "random_seed": now.sampling.random_seed not in (None, before.sampling.random_seed),
+    }
+    return [what for what, differs in changed.items() if differs]
+
+
+def _could_be_part_of_a_system(path: Path) -> bool:
+    from tsdar_worker.systems.inputs import InputFile, Kind
+
+    with TemporaryDirectory(prefix="tsdar-") as scratch:
+        return InputFile(path.name, path, Path(scratch)).kind is not Kind.OTHER
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

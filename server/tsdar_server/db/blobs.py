@@ -1,0 +1,60 @@
+"""Files and records of any size, stored in parts."""
+
+import hashlib
+from collections.abc import Iterator
+from itertools import count
+from typing import BinaryIO
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from tsdar_server.db.database import Database
+from tsdar_server.db.tables import BlobRow, CampaignRow, SystemRow, TaskRow
+
+PART_BYTES = 8 * 2**20
+
+
+def put(session: Session, owner: str, name: str, data: bytes) -> None:
+    for part, start in enumerate(range(0, len(data), PART_BYTES)):
+        session.add(BlobRow(owner=owner, name=name, part=part, data=data[start : start + PART_BYTES]))
+
+
+def put_file(database: Database, owner: str, name: str, file: BinaryIO) -> str:
+    """Store a file part by part, ahead of its owner, so that it holds up no other writer. Returns its SHA-256."""
+    digest = hashlib.sha256()
+    for part in count():
+        data = file.read(PART_BYTES)
+        if part and not data:
+            break
+        digest.update(data)
+        with database.write() as session:
+            session.add(BlobRow(owner=owner, name=name, part=part, data=data))
+    return digest.hexdigest()
+
+
+def parts(session: Session, owner: str, name: str) -> Iterator[bytes]:
+    for part in count():
+        data = session.scalar(select(BlobRow.data).filter_by(owner=owner, name=name, part=part))
+        if data is None:
+            if part == 0:
+                raise LookupError(f"{owner} has no blob {name}")
+            return
+        yield data
+        if len(data) < PART_BYTES:
+            return
+
+
+def get(session: Session, owner: str, name: str) -> bytes:
+    return b"".join(parts(session, owner, name))
+
+
+def remove(session: Session, owner: str) -> None:
+    session.execute(delete(BlobRow).filter_by(owner=owner))
+
+
+def remove_orphans(session: Session) -> None:
+    """Drop what was left by uploads that were cut short. Safe only while none is under way."""
+    owners = select(SystemRow.id).union(
+        select(CampaignRow.id), select(TaskRow.id).filter_by(status="pending")
+    )
+    session.execute(delete(BlobRow).where(BlobRow.owner.not_in(owners)))

@@ -1,0 +1,61 @@
+"""Store and find the pieces of segments."""
+
+from collections.abc import Iterator, Sequence
+
+from sqlalchemy import Select, and_, select, tuple_
+from sqlalchemy.orm import Session
+
+from tsdar.pieces import FrameId
+from tsdar_server.db.tables import PieceRow, SegmentRow, TaskRow
+from tsdar_worker.messages import StoredPiece
+
+RESPONSE_BYTES = 64 * 2**20
+
+
+def row_of(campaign_id: str, piece: StoredPiece) -> PieceRow:
+    return PieceRow(campaign_id=campaign_id, **dict(piece))
+
+
+def holding(session: Session, campaign_id: str, segment: int, frame: int) -> PieceRow:
+    """The piece that holds a frame of a finished segment."""
+    query = (
+        select(PieceRow)
+        .filter_by(campaign_id=campaign_id, segment=segment)
+        .where(PieceRow.first_frame <= frame)
+    )
+    return session.scalars(query.order_by(PieceRow.first_frame.desc()).limit(1)).one()
+
+
+def stored(row: PieceRow) -> StoredPiece:
+    return StoredPiece(**{name: getattr(row, name) for name in StoredPiece.model_fields})
+
+
+def finished(campaign_id: str, positions: range | None = None) -> Select:
+    """The keys of finished pieces, parents first: all, or those that the loop took in at these positions."""
+    of_segment = and_(PieceRow.campaign_id == SegmentRow.campaign_id, PieceRow.segment == SegmentRow.number)
+    query = (
+        select(PieceRow.segment, PieceRow.first_frame)
+        .select_from(TaskRow)
+        .join(SegmentRow, SegmentRow.task_id == TaskRow.id)
+        .join(PieceRow, of_segment)
+        .where(TaskRow.campaign_id == campaign_id, SegmentRow.status == "finished")
+        .order_by(SegmentRow.number, PieceRow.first_frame)
+    )
+    if positions is not None:
+        query = query.where(TaskRow.position >= positions.start, TaskRow.position < positions.stop)
+    return query
+
+
+def packed_features(session: Session, campaign_id: str, keys: Sequence[FrameId]) -> Iterator[bytes]:
+    """The features of these pieces, or of as many of them as suit one response."""
+    query = select(PieceRow.features).where(
+        PieceRow.campaign_id == campaign_id,
+        PieceRow.segment.in_({segment for segment, _ in keys}),  # lets SQLite use the index
+        tuple_(PieceRow.segment, PieceRow.first_frame).in_(keys),
+    )
+    size = 0
+    with session.scalars(query.execution_options(yield_per=4)) as found:
+        for packed in found:
+            yield packed
+            if (size := size + len(packed)) > RESPONSE_BYTES:
+                return

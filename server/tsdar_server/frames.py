@@ -1,0 +1,90 @@
+"""Stored frames, read back: one at a time, a segment's, or all that led to one."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from sqlalchemy.orm import Session
+
+from tsdar_server import systems
+from tsdar_server.db import pieces
+from tsdar_server.db.tables import CampaignRow, SegmentRow
+from tsdar_server.errors import Conflict, NotFound
+from tsdar_worker.messages import Snapshot
+from tsdar_worker.prepared import Topology
+
+Frames = tuple[np.ndarray, np.ndarray | None]  # coordinates and boxes
+
+
+def finished_segment(session: Session, campaign: CampaignRow, number: int, frame: int = 0) -> SegmentRow:
+    segment = session.get(SegmentRow, (campaign.id, number))
+    if segment is None or segment.status != "finished":
+        raise NotFound(f"The campaign has no finished segment {number}.")
+    if frame >= segment.frames:
+        raise NotFound(f"Segment {number} has frames 0 to {segment.frames - 1}, and no frame {frame}.")
+    return segment
+
+
+def require_atoms(campaign: CampaignRow) -> str:
+    """The id of the campaign's system."""
+    if campaign.system_id is None:
+        raise Conflict("This campaign holds feature arrays, which have no atoms.")
+    return campaign.system_id
+
+
+def topology(session: Session, campaign: CampaignRow) -> Topology:
+    return systems.topology(session, require_atoms(campaign))
+
+
+def stored_frame(
+    session: Session, campaign: CampaignRow, segment: int, frame: int, solvent: bool = True
+) -> Snapshot:
+    """With its solvent, if that is wanted and was kept. `segment` must be finished."""
+    from tsdar_worker import xtc
+
+    piece = pieces.holding(session, campaign.id, segment, frame)
+    if solvent and frame in piece.whole_frames and piece.whole is not None:
+        xyz, boxes = xtc.decode(piece.whole, [piece.whole_frames.index(frame)])
+    elif piece.solute is not None:
+        xyz, boxes = xtc.decode(piece.solute, [frame - piece.first_frame])
+    else:
+        return _frame_in_place(session, campaign, segment, frame, solvent)
+    return Snapshot(positions=xyz[0], box=None if boxes is None else boxes[0])
+
+
+def solute_frames(session: Session, campaign: CampaignRow, segment: int, count: int) -> Iterator[Frames]:
+    """The first `count` frames of a finished segment, piece by piece."""
+    from tsdar_worker import xtc
+
+    first = 0
+    while first < count:
+        piece = pieces.holding(session, campaign.id, segment, first)
+        if piece.solute is None:
+            raise Conflict(f"Segment {segment} was read in place: its frames are in the file that you gave.")
+        yield xtc.decode(piece.solute, range(min(piece.frames, count - first)))
+        first += piece.frames
+
+
+def ancestry(session: Session, campaign: CampaignRow, segment: int, frame: int) -> Iterator[Frames]:
+    """Every frame from the starting structure to this one, through each seed on the way."""
+    lineage = [(segment, frame)]
+    while parent := session.get_one(SegmentRow, (campaign.id, lineage[-1][0])).parent:
+        lineage.append(parent)
+    for number, last in reversed(lineage):
+        yield from solute_frames(session, campaign, number, last + 1)
+
+
+def _frame_in_place(
+    session: Session, campaign: CampaignRow, segment: int, frame: int, solvent: bool
+) -> Snapshot:
+    from tsdar_worker.trajectories.reader import Trajectory
+
+    atoms = topology(session, campaign)
+    source = session.get_one(SegmentRow, (campaign.id, segment)).source
+    assert source is not None and campaign.frame_interval_ps is not None
+    file, stride = source["file"], source["stride"]
+    interval_ps = campaign.frame_interval_ps / stride
+    with Trajectory(
+        file["path"], atoms, name=file["name"], interval_ps=interval_ps, stride=stride
+    ) as trajectory:
+        xyz, box = trajectory.frame(frame)
+    return Snapshot(positions=xyz[atoms.solute] if trajectory.whole and not solvent else xyz, box=box)

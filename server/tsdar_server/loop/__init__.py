@@ -1,0 +1,1 @@
+"""The adaptive loop, as steps over database rows. `advance.advance` is the whole of it."""

@@ -1,0 +1,56 @@
+"""How a campaign's work is cut into tasks.
+
+The costs here are nominal, never timed, so that a random seed repeats a run. They need only be right to
+within a few times: they size the bundles, and choose no platform.
+"""
+
+import math
+from dataclasses import dataclass
+
+from tsdar_server import campaigns, systems
+from tsdar_server.db.tables import CampaignRow
+
+BUNDLE_S = 1.5  # long enough to outlast a task's overhead, short enough for seeds to follow results
+MOST_SEGMENTS_PER_BUNDLE = 32
+ANALYSIS_S = 8.0
+# Seconds per step on each platform: (for the step, for each atom).
+STEP_COSTS = {"Reference": (0.0, 6e-7), "CPU": (1.5e-4, 3.5e-6)}
+GPU_STEP_COST = (4e-5, 1e-8)
+FRAME_COST_S = 5e-5
+
+
+@dataclass(frozen=True)
+class Pace:
+    slots: int
+    budget_frames: int
+    frames_per_segment: int
+    segment_s: float
+
+    @property
+    def bundles_under_way(self) -> int:
+        """More than the slots, so that one that finishes finds its next bundle waiting."""
+        return self.slots + math.ceil(self.slots / 2)
+
+    def bundle_size(self, segments_so_far: int) -> int:
+        """Small while the campaign is young, when each result changes the next choice most."""
+        young = segments_so_far // (4 * self.bundles_under_way)
+        return max(1, min(round(BUNDLE_S / self.segment_s), MOST_SEGMENTS_PER_BUNDLE, young))
+
+    def analysis_delay(self, segments_so_far: int) -> int:
+        """How many segments the other slots are given to get on with while a round is analysed."""
+        meanwhile = min(math.ceil(ANALYSIS_S * (self.slots - 1) / self.segment_s), segments_so_far // 2)
+        return meanwhile + self.bundle_size(segments_so_far)
+
+
+def pace_of(campaign: CampaignRow, slots: int) -> Pace | None:
+    """None for a campaign that simulates nothing."""
+    if not campaigns.spec_of(campaign).sampling.budget or campaign.equilibration is None:
+        return None
+    schedule = campaigns.schedule_of(campaign)
+    per_step, per_atom = STEP_COSTS.get(campaign.equilibration["platform"], GPU_STEP_COST)
+    frame_s = FRAME_COST_S + schedule.steps_per_frame * (
+        per_step + per_atom * systems.traits(campaign.system).atoms
+    )
+    return Pace(
+        slots, schedule.budget_frames, schedule.frames_per_segment, schedule.frames_per_segment * frame_s
+    )

@@ -1,0 +1,100 @@
+"""How far a campaign has come, as the API shows it."""
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from tsdar import schemas
+from tsdar.findings import Findings
+from tsdar_server import campaigns, systems
+from tsdar_server.db.tables import CampaignRow, RoundRow, SegmentRow, TaskRow
+from tsdar_server.loop import rounds
+
+RECENT_TASKS = 40
+STAGES = {
+    "equilibrate": "equilibrating",
+    "simulate": "sampling",
+    "import": "importing",
+    "analyse": "analysing",
+}
+
+
+def describe_campaign(session: Session, campaign: CampaignRow, since: float) -> schemas.Campaign:
+    """Speed is measured on the work finished after `since`, so that a stop does not count as slowness."""
+    spec = campaigns.spec_of(campaign)
+    last = rounds.latest(session, campaign, finished=True)
+    running = campaign.status == "running"
+    ps_per_s = _recent_speed(session, campaign, since) if running else None
+    left_ps = max(
+        (spec.sampling.budget or 0) - campaigns.time_ps(campaign, campaign.frames - campaign.imported_frames),
+        0,
+    )
+    stored = ("id", "system_id", "status", "error", "bad_input", "stop_reason", "frames", "frame_interval_ps")
+    return schemas.Campaign.model_validate(
+        {name: getattr(campaign, name) for name in (*stored, "failed_segments", "created_at")}
+        | {
+            "name": spec.name,
+            "stage": _stage(session, campaign) if running else None,
+            "rounds": last.number if last else 0,
+            "n_states": describe_round(campaign, last).n_states if last else None,
+            "simulated_ps": campaigns.time_ps(campaign, campaign.frames),
+            "imported_ps": campaigns.time_ps(campaign, campaign.imported_frames),
+            "budget_ps": spec.sampling.budget,
+            "ns_per_day": ps_per_s and ps_per_s * 86.4,
+            "seconds_left": ps_per_s and left_ps / ps_per_s,
+            "settings": spec,
+            "notes": setup_notes(campaign),
+        }
+    )
+
+
+def setup_notes(campaign: CampaignRow) -> list[str]:
+    notes = systems.traits(campaign.system).notes if campaign.system and campaign.system.traits else []
+    return notes + (campaign.equilibration["notes"] if campaign.equilibration else [])
+
+
+def describe_round(campaign: CampaignRow, row: RoundRow) -> schemas.Round:
+    findings = Findings.model_validate(row.findings)
+    return schemas.Round.model_validate(
+        {name: getattr(row, name) for name in ("number", "frames", "seconds", "finished_at")}
+        | {
+            "simulated_ps": campaigns.time_ps(campaign, row.frames),
+            "n_states": len(findings.states) or None,
+            "transition_states": [barrier.between for barrier in findings.transition_states],
+            "vamp2": findings.vamp2,
+            "lag_ps": findings.lag and campaigns.time_ps(campaign, findings.lag),
+            "notes": findings.notes,
+        }
+    )
+
+
+def describe_segment(row: SegmentRow) -> schemas.Segment:
+    stored = ("number", "kind", "status", "round", "ood_score", "reason", "random_seed", "attempt", "error")
+    return schemas.Segment.model_validate(
+        {name: getattr(row, name) for name in stored}
+        | {
+            "frames": row.frames if row.status == "finished" else 0,
+            "parent": row.parent and {"segment": row.parent_segment, "frame": row.parent_frame},
+            "file": row.source and row.source["file"]["name"],
+            "origin": row.source and row.source["origin"],
+            "notes": row.source["notes"] if row.source else [],
+        }
+    )
+
+
+def _stage(session: Session, campaign: CampaignRow) -> str:
+    kinds = {task.kind for task in campaigns.pending_tasks(session, campaign)}
+    return next((stage for kind, stage in STAGES.items() if kind in kinds), "preparing")
+
+
+def _recent_speed(session: Session, campaign: CampaignRow, since: float) -> float | None:
+    """Simulated picoseconds per second of wall time, analysis included."""
+    recent = (
+        select(TaskRow.frames, TaskRow.finished_at, TaskRow.seconds)
+        .filter_by(campaign_id=campaign.id, kind="simulate", status="finished")
+        .where(TaskRow.position > campaign.taken - RECENT_TASKS, TaskRow.finished_at > since)
+        .subquery()
+        .c
+    )
+    span = func.max(recent.finished_at) - func.min(recent.finished_at - recent.seconds)
+    frames, seconds = session.execute(select(func.sum(recent.frames), span)).one()
+    return campaigns.time_ps(campaign, int(frames)) / seconds if frames and seconds else None

@@ -1,0 +1,99 @@
+"""One round's analysis: sample, train, and score the frontier."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tsdar.errors import TooLittleData
+from tsdar.findings import Analysis, Findings, FoundFrame, FoundTransitionState, Overview, TrainingSettings
+from tsdar.fitting import fit
+from tsdar.frontier import Frontier
+from tsdar.microstates import Microstates
+from tsdar.pieces import FrameId, Piece, Stretch, stratified_sample, stretches
+
+if TYPE_CHECKING:
+    from tsdar.fit_result import FitResult
+
+REPORTED_FRAMES = 20  # per transition state
+RANKED_FRAMES = 300  # of which the reported ones are the best that are distinct
+NEIGHBOUR_FRAMES = 10  # frames of one segment that are closer than this are not distinct
+OVERVIEW_FRAMES = 4000
+
+
+def analyse(
+    new: Sequence[Piece], kept: Sequence[Piece], previous: Frontier | None, settings: TrainingSettings
+) -> Analysis:
+    """`new` is all that has arrived since the previous round, and `kept` is that round's sample."""
+    rng = np.random.default_rng(settings.random_seed)
+    strata_of = previous.microstates.assign if previous else lambda starts: np.zeros(len(starts))
+    pieces = stratified_sample([*kept, *new], settings.max_frames, strata_of, rng)
+    sample = stretches(pieces)
+    trajectories = [stretch.features() for stretch in sample]
+
+    try:
+        warm_start = previous.model if previous else None
+        result = fit(
+            trajectories, settings.lag, settings.n_states, int(rng.integers(2**31)), warm_start=warm_start
+        )
+    except TooLittleData as shortage:
+        if settings.insist:
+            raise
+        saved_model, findings = None, Findings(notes=[f"No states yet. {shortage}"])
+    else:
+        saved_model = dataclasses.replace(result.model, features=settings.features).to_bytes()
+        findings = _findings(result, sample)
+
+    microstates = Microstates.fit(trajectories, findings.lag or 1)
+    frontier = Frontier(microstates=microstates, saved_model=saved_model)
+    frontier = (frontier.inherit(previous) if previous else frontier).absorb(new)
+    overview = _overview(frontier, trajectories, rng)
+    return Analysis(frontier=frontier, findings=findings, overview=overview, sample=[p.key for p in pieces])
+
+
+def _findings(result: "FitResult", sample: list[Stretch]) -> Findings:
+    def found(trajectory: int, row: int) -> FoundFrame:
+        (segment, frame), whole = sample[trajectory].frame(row)
+        score = float(result.ood_scores[trajectory][row])
+        return FoundFrame(segment=segment, frame=frame, ood_score=score, whole=whole)
+
+    return Findings(
+        vamp2=result.vamp2,
+        lag=result.lag,
+        notes=list(result.notes),
+        states=[found(*row) for row in result.representatives().tolist()],
+        transition_states=[
+            FoundTransitionState(between=pair, frames=_distinct([found(*row) for row in rows.tolist()]))
+            for pair, rows in result.transition_states(count=RANKED_FRAMES).items()
+            if len(rows)
+        ],
+    )
+
+
+def _distinct(ranked: list[FoundFrame]) -> list[FoundFrame]:
+    """The best frames that are not neighbours in time; with their solvent, if any of them has it."""
+    reported: list[FoundFrame] = []
+    taken: list[FrameId] = []
+    for found in [found for found in ranked if found.whole] or ranked:
+        if not any(
+            found.segment == segment and abs(found.frame - frame) < NEIGHBOUR_FRAMES
+            for segment, frame in taken
+        ):
+            reported.append(found)
+            taken.append((found.segment, found.frame))
+    return reported[:REPORTED_FRAMES]
+
+
+def _overview(frontier: Frontier, trajectories: list[np.ndarray], rng: np.random.Generator) -> Overview:
+    share = OVERVIEW_FRAMES / sum(map(len, trajectories))
+    shown = [frames[rng.random(len(frames)) < share] for frames in trajectories]
+    if (pool := frontier.candidates) is not None:
+        shown.append(pool.features)
+    features = np.concatenate(shown)
+    scores = frontier.model.score(features) if frontier.model else None
+    return Overview(
+        coordinates=features if features.shape[1] <= 2 else frontier.microstates.project(features)[:, :2],
+        ood=scores.ood if scores else np.zeros(len(features)),
+        embeddings=scores.embeddings if scores else None,
+    )

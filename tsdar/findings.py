@@ -1,0 +1,53 @@
+"""What a round's analysis is told, and what it leaves behind."""
+
+import numpy as np
+from pydantic import BaseModel
+
+from tsdar.features import FeatureSet
+from tsdar.frontier import Frontier
+from tsdar.pieces import FrameId
+from tsdar.records import Record
+
+
+class TrainingSettings(Record):
+    features: FeatureSet | None  # None where the features were given as arrays
+    lag: int | None  # frames
+    n_states: int | None
+    max_frames: int
+    random_seed: int
+    insist: bool = False  # whether too little data is an error, since no more will come
+
+
+class FoundFrame(BaseModel):
+    segment: int
+    frame: int
+    ood_score: float
+    whole: bool
+
+
+class FoundTransitionState(BaseModel):
+    between: tuple[int, int]
+    frames: list[FoundFrame]  # best first
+
+
+class Findings(BaseModel):
+    vamp2: float | None = None
+    lag: int | None = None
+    states: list[FoundFrame] = []  # a frame at the bottom of each
+    transition_states: list[FoundTransitionState] = []
+    notes: list[str] = []
+
+
+class Overview(Record):
+    """A few thousand frames, for pictures. Rare frames are over-represented."""
+
+    coordinates: np.ndarray  # (n, 1 or 2): the features, or their two leading slow components
+    ood: np.ndarray
+    embeddings: np.ndarray | None
+
+
+class Analysis(Record):
+    frontier: Frontier
+    findings: Findings
+    overview: Overview
+    sample: list[FrameId]  # the keys of the pieces that it trained on

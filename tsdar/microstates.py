@@ -1,0 +1,88 @@
+"""Microstates: equal-sized cells in the few directions of feature space that move most and slowest."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tsdar.records import Record
+
+DIMENSIONS = 6
+CELLS = 300  # when the cells are drawn; newly visited places add more
+MAX_CELLS = 4 * CELLS
+FRAMES_PER_CELL = 20  # fewer cells while data is scarce, or every count would be one
+MAX_FITTED_FRAMES = 30_000
+
+
+class Microstates(Record):
+    origin: np.ndarray  # (features,)
+    axes: np.ndarray  # (features, dimensions), orthonormal
+    radius: float
+    centres: np.ndarray  # (cells, features): real frames, so that their visits carry over to new axes
+    visits: np.ndarray  # (cells,)
+
+    @classmethod
+    def fit(cls, trajectories: Sequence[np.ndarray], lag: int) -> "Microstates":
+        """Axes and a radius that suit `trajectories`, with no cell visited yet."""
+        frames = sum(map(len, trajectories))
+        stride = -(-frames // MAX_FITTED_FRAMES)
+        lag = min(lag, max(map(len, trajectories)) - 1)
+        # The offset keeps a stride from always landing on the seeds.
+        now = np.concatenate(
+            [x[: max(len(x) - lag, 0)][i % stride :: stride] for i, x in enumerate(trajectories)]
+        )
+        later = np.concatenate([x[lag:][i % stride :: stride] for i, x in enumerate(trajectories)])
+        origin = now.mean(axis=0)
+        # Unlike TICA, this is not whitened: it cannot overfit few frames, and it keeps the features' scale.
+        lagged = (now - origin).T @ (later - origin)
+        axes = np.linalg.eigh(lagged + lagged.T)[1][:, ::-1][:, :DIMENSIONS].astype(np.float32)
+        points = (now - origin) @ axes
+        cells = int(np.clip(frames // FRAMES_PER_CELL, 2, CELLS))
+        _, gaps = _farthest_points(points, np.full(len(points), np.inf, np.float32), 0.0, cells)
+        radius = max(float(np.sqrt(gaps.max())), 1e-6)
+        return cls(origin=origin, axes=axes, radius=radius, centres=now[:0], visits=np.zeros(0))
+
+    def project(self, features: np.ndarray) -> np.ndarray:
+        return (features - self.origin) @ self.axes
+
+    def assign(self, features: np.ndarray) -> np.ndarray:
+        return self._nearest(self.project(features))[0]
+
+    def visited(self, features: np.ndarray, weights: np.ndarray) -> tuple["Microstates", np.ndarray]:
+        """Count these frames, opening cells for those outside every cell. Also returns each frame's cell."""
+        points = self.project(features)
+        cells, gaps = self._nearest(points)
+        outside = np.flatnonzero(gaps > self.radius**2)
+        opened, _ = _farthest_points(
+            points[outside], gaps[outside], self.radius, MAX_CELLS - len(self.centres)
+        )
+        grown = self.model_copy(update={"centres": np.concatenate([self.centres, features[outside[opened]]])})
+        if len(opened):
+            cells = grown._nearest(points)[0]
+        visits = np.bincount(cells, weights, len(grown.centres))
+        visits[: len(self.visits)] += self.visits
+        return grown.model_copy(update={"visits": visits}), cells
+
+    def _nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's nearest cell, and the squared distance to its centre."""
+        if not len(self.centres):
+            return np.zeros(len(points), np.intp), np.full(len(points), np.inf, np.float32)
+        centres = self.project(self.centres)
+        closeness = points @ centres.T
+        closeness -= (centres**2).sum(axis=1) / 2
+        cells = closeness.argmax(axis=1)
+        return cells, ((points - centres[cells]) ** 2).sum(axis=1)
+
+
+def _farthest_points(
+    points: np.ndarray, gaps: np.ndarray, radius: float, most: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """k-centres (Gonzalez 1985): add the farthest point until all lie within `radius` of a centre.
+
+    `gaps` holds the squared distances to the centres so far. Returns the new centres and the new gaps.
+    """
+    columns = np.ascontiguousarray(points.T)
+    chosen: list[int] = []
+    while len(chosen) < most and gaps.max(initial=0) > radius**2:
+        chosen.append(int(gaps.argmax()))
+        gaps = np.minimum(gaps, ((columns - columns[:, chosen[-1], None]) ** 2).sum(axis=0))
+    return np.array(chosen, np.intp), gaps

@@ -1,0 +1,99 @@
+"""Pieces of segments as the science sees them, and the bounded sample of them that a round trains on."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+
+import numpy as np
+
+from tsdar.records import Record
+
+FrameId = tuple[int, int]  # segment, frame
+
+# Pieces are sampled in windows of this many frames, so that a long lag still finds its pairs.
+WINDOW_FRAMES = 10_000
+
+
+class Piece(Record):
+    """Consecutive frames of one segment. A short segment is one piece."""
+
+    segment: int
+    first_frame: int
+    features: np.ndarray  # (frames, features)
+    whole: np.ndarray  # (frames,) True where every atom is stored, so that the frame can be a seed
+    # In a seeded segment's first piece: its seed, one frame interval before frame 0.
+    parent: FrameId | None = None
+    parent_features: np.ndarray | None = None
+
+    @property
+    def key(self) -> FrameId:
+        return self.segment, self.first_frame
+
+    @property
+    def start(self) -> np.ndarray:
+        return self.features[0] if self.parent_features is None else self.parent_features
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Unbroken dynamics: consecutive pieces, after their seed. What a seed does next is training data too."""
+
+    pieces: list[Piece]
+
+    def features(self) -> np.ndarray:
+        seed = self.pieces[0].parent_features
+        parts = ([] if seed is None else [seed[None]]) + [piece.features for piece in self.pieces]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def frame(self, row: int) -> tuple[FrameId, bool]:
+        """Which frame a row of `features()` is, and whether that frame is whole."""
+        first = self.pieces[0]
+        if first.parent is not None:
+            if row == 0:
+                return first.parent, True
+            row -= 1
+        whole = np.concatenate([piece.whole for piece in self.pieces])
+        return (first.segment, first.first_frame + row), bool(whole[row])
+
+
+def stretches(pieces: Sequence[Piece]) -> list[Stretch]:
+    joined: list[Stretch] = []
+    end = None
+    for piece in sorted(pieces, key=lambda piece: piece.key):
+        if piece.key != end:
+            joined.append(Stretch([]))
+        joined[-1].pieces.append(piece)
+        end = (piece.segment, piece.first_frame + len(piece.features))
+    return joined
+
+
+def stratified_sample(
+    pieces: Sequence[Piece],
+    max_frames: int,
+    strata_of: Callable[[np.ndarray], np.ndarray],
+    rng: np.random.Generator,
+) -> list[Piece]:
+    """About `max_frames` frames at most, spread evenly over the places where their dynamics started.
+
+    Choosing by where a segment started, never by where it went, leaves the dynamics unbiased.
+    """
+    if sum(len(piece.features) for piece in pieces) <= max_frames:
+        return list(pieces)
+    by_window = defaultdict(list)
+    for piece in sorted(pieces, key=lambda piece: piece.key):
+        by_window[piece.segment, piece.first_frame // WINDOW_FRAMES].append(piece)
+    windows = list(by_window.values())
+    strata = strata_of(np.stack([window[0].start for window in windows]))
+    by_stratum = defaultdict(list)
+    for index in rng.permutation(len(windows)):
+        by_stratum[strata[index]].append(windows[index])
+
+    sample: list[Piece] = []
+    frames = 0
+    for window in filter(None, chain.from_iterable(zip_longest(*by_stratum.values()))):
+        if frames >= max_frames:
+            break
+        sample += window
+        frames += sum(len(piece.features) for piece in window)
+    return sample

@@ -1,0 +1,153 @@
+"""Dynamics of one system on the fastest OpenMM platform, from any frame, with any random seed."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import openmm
+from openmm.app.internal.unitcell import reducePeriodicBoxVectors
+
+from tsdar.plan import Dynamics
+from tsdar_worker.messages import Snapshot
+from tsdar_worker.model_potential import reflecting_brownian_integrator
+from tsdar_worker.platforms import Choice, fastest_platform
+from tsdar_worker.prepared import PreparedSystem
+
+UNINTERRUPTED_S = 0.2
+FARTHEST_NM = 1e5
+LONGEST_BOND_NM = 0.6  # or twice its length at the start, as in a coarse-grained model
+MINIMISED_FORCE = 100.0  # kJ/mol/nm, root mean square: far below thermal forces
+
+_BAROSTATS = (
+    openmm.MonteCarloBarostat,
+    openmm.MonteCarloAnisotropicBarostat,
+    openmm.MonteCarloMembraneBarostat,
+    openmm.MonteCarloFlexibleBarostat,
+)
+
+
+class BlowUp(Exception):
+    """The dynamics became unstable, so nothing that it produced is data."""
+
+
+class Engine:
+    """Holds one Context at a time, since the Reference platform's generator is shared by the process."""
+
+    def __init__(self, prepared: PreparedSystem, dynamics: Dynamics) -> None:
+        self._settings = prepared.settings
+        self._dynamics = dynamics
+        self._periodic = prepared.boxes is not None
+        self._system = openmm.XmlSerializer.deserialize(prepared.system_xml)
+        self._barostat = _set_ensemble(self._system, dynamics)
+        self._context: openmm.Context | None = None
+        self.given = [
+            Snapshot(positions=positions, box=None if prepared.boxes is None else prepared.boxes[index])
+            for index, positions in enumerate(prepared.positions)
+        ]
+        bonds = prepared.topology.bonds
+        self._bonds = bonds[np.isin(bonds, prepared.topology.solute).all(axis=1)]
+        self._longest_bonds = np.maximum(2 * self._bond_lengths(prepared.positions[0]), LONGEST_BOND_NM)
+        self.platform, self._step_s = fastest_platform(self._time_one_step)
+
+    def start(self, snapshot: Snapshot, random_seed: int, platform: Choice | None = None) -> None:
+        """Begin at `snapshot` with fresh velocities. Only a new Context takes up a new random seed."""
+        self._context = None
+        noise, velocities, volume = np.random.default_rng(random_seed).integers(1, 2**31, 3).tolist()
+        self._integrator = self._new_integrator()
+        self._integrator.setRandomNumberSeed(noise)
+        if self._barostat is not None:
+            self._barostat.setRandomNumberSeed(volume)
+        context = (platform or self.platform).context(self._system, self._integrator)
+        with _blow_ups():
+            if snapshot.box is not None:
+                context.setPeriodicBoxVectors(*reducePeriodicBoxVectors(snapshot.box.tolist()))
+            context.setPositions(np.asarray(snapshot.positions, np.float64))
+            context.applyConstraints(1e-6)
+            context.computeVirtualSites()
+            if self._dynamics.temperature:
+                context.setVelocitiesToTemperature(self._dynamics.temperature, velocities)
+        self._context = context
+
+    def advance(self, steps: int, pulse: Callable[[], None]) -> Snapshot:
+        at_once = math.ceil(UNINTERRUPTED_S / self._step_s)
+        with _blow_ups():
+            for done in range(0, steps, at_once):
+                self._integrator.step(min(at_once, steps - done))
+                pulse()
+            return self._snapshot()
+
+    def minimise(self, most_iterations: int, pulse: Callable[[], None]) -> Snapshot:
+        with _blow_ups():
+            for _ in range(0, most_iterations, 50):
+                openmm.LocalEnergyMinimizer.minimize(self._context, MINIMISED_FORCE, 50)
+                pulse()
+            return self._snapshot()
+
+    def check_intact(self, frames: np.ndarray) -> None:
+        """An explosion can stay finite, but it tears bonds. `frames` is (..., atoms, 3)."""
+        lengths = self._bond_lengths(frames)
+        if (lengths > self._longest_bonds).any():
+            raise BlowUp(f"a bond stretched to {lengths.max():.3g} nm")
+
+    def _bond_lengths(self, frames: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(frames[..., self._bonds[:, 0], :] - frames[..., self._bonds[:, 1], :], axis=-1)
+
+    def _snapshot(self) -> Snapshot:
+        assert self._context is not None
+        state = self._context.getState(positions=True)
+        positions = state.getPositions(asNumpy=True)._value
+        if not np.abs(positions).max() < FARTHEST_NM:  # false for NaN too, which Reference returns silently
+            raise BlowUp("the coordinates are no longer finite")
+        box = state.getPeriodicBoxVectors(asNumpy=True)._value if self._periodic else None
+        return Snapshot.model_construct(positions=positions, box=box)
+
+    def _new_integrator(self) -> openmm.Integrator:
+        dynamics, settings = self._dynamics, self._settings
+        if settings.model and settings.kT:
+            return reflecting_brownian_integrator(settings.model, settings.kT, dynamics.timestep)
+        return openmm.LangevinMiddleIntegrator(dynamics.temperature, dynamics.friction, dynamics.timestep)
+
+    def _time_one_step(self, platform: Choice) -> float:
+        self.start(self.given[0], 1, platform)
+        self._integrator.setStepSize(1e-9)  # so that a strained structure cannot blow up
+        self._integrator.step(1)
+        best, steps, began = math.inf, 1, time.perf_counter()
+        while steps == 1 or time.perf_counter() - began < 0.05:
+            lap = time.perf_counter()
+            self._integrator.step(steps)
+            self._snapshot()  # waits for a GPU
+            best = min(best, (time.perf_counter() - lap) / steps)
+            steps *= 2
+        return best
+
+
+@contextmanager
+def _blow_ups() -> Iterator[None]:
+    try:
+        yield
+    except openmm.OpenMMException as error:
+        if not any(sign in str(error) for sign in ("NaN", "not finite", "box size has decreased")):
+            raise
+        raise BlowUp(str(error).partition("  For more")[0].rstrip(".")) from error
+
+
+def _set_ensemble(system: openmm.System, dynamics: Dynamics) -> openmm.Force | None:
+    """Leave the temperature to the integrator. A barostat that came with the system keeps its kind."""
+    barostat = None
+    for index in reversed(range(system.getNumForces())):
+        force = system.getForce(index)
+        if isinstance(force, _BAROSTATS) and dynamics.pressure is not None and barostat is None:
+            barostat = force
+        elif isinstance(force, (*_BAROSTATS, openmm.AndersenThermostat)):
+            system.removeForce(index)
+    if dynamics.pressure is None:
+        return None
+    if barostat is None:
+        barostat = openmm.MonteCarloBarostat(dynamics.pressure, dynamics.temperature)
+        system.addForce(barostat)
+    barostat.setDefaultTemperature(dynamics.temperature)
+    anisotropic = isinstance(barostat, openmm.MonteCarloAnisotropicBarostat)
+    barostat.setDefaultPressure(openmm.Vec3(*[dynamics.pressure] * 3) if anisotropic else dynamics.pressure)
+    return barostat

@@ -1,0 +1,149 @@
+"""What the controller and the workers send each other: an order for each kind of task, and its result."""
+
+from typing import Literal
+
+import numpy as np
+
+from tsdar.features import FeatureSet
+from tsdar.findings import TrainingSettings
+from tsdar.pieces import FrameId
+from tsdar.plan import Dynamics
+from tsdar.records import Record
+from tsdar.spec import CampaignSpec, ModelSpec
+from tsdar.system_spec import SystemSpec
+
+TaskKind = Literal["prepare", "featurise", "equilibrate", "simulate", "import", "analyse"]
+
+PREPARED_BLOB = "prepared"
+
+
+class Failure(Record):
+    """Why a task gave no result. Bad input is not worth a second attempt."""
+
+    message: str
+    bad_input: bool = False
+    traceback: str = ""
+
+
+class InputFile(Record):
+    """A user's file: uploaded as `blob`, or, for `tsdar analyze` alone, read in place at `path`."""
+
+    name: str
+    blob: str | None = None
+    path: str | None = None
+
+
+class PrepareOrder(Record):
+    system_id: str
+    spec: SystemSpec
+    topology_only: bool
+    files: list[InputFile]
+
+
+class FeaturiseOrder(Record):
+    campaign_id: str
+    system_id: str
+    model: ModelSpec
+    stored: list[FrameId]  # the pieces whose features must be computed again, parents first
+    parents: list[FrameId]
+
+
+class Featurised(Record):
+    features: FeatureSet
+
+
+class EquilibrateOrder(Record):
+    system_id: str
+    spec: CampaignSpec
+    frame_interval_ps: float | None
+    slots: int
+
+
+class Snapshot(Record):
+    positions: np.ndarray  # (atoms, 3), nm
+    box: np.ndarray | None
+
+
+class Equilibration(Record):
+    platform: str
+    ns_per_day: float  # of one slot
+    length_ps: float
+    notes: list[str]
+
+
+class Equilibrated(Record):
+    starts: list[Snapshot]
+    summary: Equilibration
+    budget_ps: float
+    frame_interval_ps: float
+
+
+class SegmentOrder(Record):
+    number: int
+    random_seed: int
+    frames: int
+    start: Snapshot
+    parent: FrameId | None
+
+
+class SimulateOrder(Record):
+    system_id: str
+    dynamics: Dynamics
+    steps_per_frame: int
+    features: FeatureSet
+    saved_model: bytes | None  # for a solvated system, to keep the solvent of transition states
+    segments: list[SegmentOrder]
+
+
+class StoredPiece(Record):
+    segment: int
+    first_frame: int
+    frames: int
+    features: bytes  # a packed Piece
+    solute: bytes | None  # XTC; None where the user's file is read in place
+    whole: bytes | None = None  # XTC of `whole_frames`, where there is solvent
+    whole_frames: list[int] = []
+
+
+class Simulated(Record):
+    pieces: list[StoredPiece]
+    errors: list[tuple[int, str]]  # the segments that blew up
+
+
+class ImportOrder(Record):
+    system_id: str | None
+    features: FeatureSet | None
+    files: list[tuple[int, InputFile]]  # each with its segment's number
+    interval_ps: float | None  # as the user gave it
+    stride: int | None
+    campaign_interval_ps: float | None
+    saved_model: bytes | None
+
+
+class ImportedSegment(Record):
+    number: int
+    frames: int
+    stride: int
+    notes: list[str]
+
+
+class Imported(Record):
+    interval_ps: float
+    feature_count: int
+    segments: list[ImportedSegment]
+
+
+class AnalyseOrder(Record):
+    campaign_id: str
+    model_version: int
+    previous_blob: str | None
+    new: list[FrameId]
+    settings: TrainingSettings
+
+
+class PieceKeys(Record):
+    keys: list[FrameId]
+
+
+class PackedPieces(Record):
+    pieces: list[bytes]

@@ -1,0 +1,79 @@
+"""Turn frames, simulated or imported, into what is stored."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tsdar.features import FeatureSet
+from tsdar.pieces import WINDOW_FRAMES, FrameId, Piece
+from tsdar.trained_model import TrainedModel
+from tsdar_worker import xtc
+from tsdar_worker.messages import Snapshot, StoredPiece
+from tsdar_worker.prepared import Topology
+
+PIECE_BYTES = 32 * 2**20
+# Solvent is most of the bytes. It is kept every few frames: the more atoms, the more rarely.
+ATOMS_PER_SKIPPED_FRAME = 2000
+LONGEST_SOLVENT_STRIDE = 30
+TRANSITION_FRAMES_WITH_SOLVENT = 2  # per piece
+
+
+@dataclass(frozen=True)
+class Recorder:
+    topology: Topology
+    features: FeatureSet
+    model: TrainedModel | None = None
+    keep_coordinates: bool = True
+
+    @property
+    def frames_per_piece(self) -> int:
+        return int(np.clip(PIECE_BYTES // (12 * len(self.topology.atoms)), 1, WINDOW_FRAMES))
+
+    def record(
+        self,
+        key: FrameId,
+        xyz: np.ndarray,
+        boxes: np.ndarray | None,
+        seed: tuple[FrameId, Snapshot] | None = None,
+        can_seed: bool = True,
+    ) -> StoredPiece:
+        """`xyz` is (frames, atoms, 3), of the whole system or of the solute alone."""
+        has_solvent = xyz.shape[1] > len(self.topology.solute)
+        solute = xyz[:, self.topology.solute] if has_solvent else xyz
+        features = self.features.compute(solute, boxes)
+        whole = np.full(len(xyz), can_seed and xyz.shape[1] == len(self.topology.atoms))
+        if has_solvent and self.keep_coordinates:
+            whole &= self._worth_their_solvent(key[1], features)
+        piece = Piece(
+            segment=key[0],
+            first_frame=key[1],
+            features=features,
+            whole=whole,
+            parent=seed[0] if seed else None,
+            parent_features=self._features_of(seed[1]) if seed else None,
+        )
+        rows = np.flatnonzero(whole & has_solvent & self.keep_coordinates)
+        return StoredPiece(
+            segment=key[0],
+            first_frame=key[1],
+            frames=len(xyz),
+            features=piece.pack(),
+            solute=xtc.encode(solute, boxes) if self.keep_coordinates else None,
+            whole=xtc.encode(xyz[rows], None if boxes is None else boxes[rows]) if len(rows) else None,
+            whole_frames=(key[1] + rows).tolist(),
+        )
+
+    def _features_of(self, snapshot: Snapshot) -> np.ndarray:
+        boxes = None if snapshot.box is None else snapshot.box[None]
+        return self.features.compute(snapshot.positions[None, self.topology.solute], boxes)[0]
+
+    def _worth_their_solvent(self, first_frame: int, features: np.ndarray) -> np.ndarray:
+        stride = min(math.ceil(len(self.topology.atoms) / ATOMS_PER_SKIPPED_FRAME), LONGEST_SOLVENT_STRIDE)
+        keep = (first_frame + np.arange(len(features)) + 1) % stride == 0
+        keep[-1] |= not keep.any() and first_frame == 0  # even the shortest segment can be continued
+        if self.model and self.model.pairs:
+            ood = self.model.score(features).ood
+            highest = np.argsort(-ood)[:TRANSITION_FRAMES_WITH_SOLVENT]
+            keep[highest] |= ood[highest] >= self.model.ood_threshold
+        return keep

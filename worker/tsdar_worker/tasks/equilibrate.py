@@ -1,0 +1,85 @@
+"""Minimise and equilibrate a campaign's starting structures, once. None of it counts as data."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from tsdar.errors import InputError
+from tsdar.plan import Dynamics, plan_dynamics, plan_schedule
+from tsdar.units import format_time
+from tsdar_worker.engine import BlowUp, Engine
+from tsdar_worker.messages import Equilibrated, EquilibrateOrder, Equilibration, Snapshot
+from tsdar_worker.tasks.simulate import engine_for
+from tsdar_worker.traits import traits_of
+
+if TYPE_CHECKING:
+    from tsdar_worker.slot import Job
+
+MINIMISATION_ITERATIONS = 300
+UNBUDGETED_HOURS = 1
+
+
+def run(job: "Job", packed_order: bytes) -> Equilibrated:
+    order = EquilibrateOrder.unpack(packed_order)
+    spec, traits = order.spec, traits_of(job.system(order.system_id))
+    dynamics = plan_dynamics(spec.dynamics, traits)
+    random_seed = spec.sampling.random_seed or 0
+    notes = []
+    with refusing_blow_ups(dynamics):
+        engine = engine_for(job, order.system_id, dynamics)
+        starts = [minimised(engine, given, MINIMISATION_ITERATIONS, job.pulse) for given in engine.given]
+        ns_per_day = trial_speed(engine, starts[0], dynamics, 0.1, job.pulse)
+        budget_ps = spec.sampling.budget or budget_for_an_hour(ns_per_day * order.slots)
+        if spec.sampling.budget is None:
+            notes.append(
+                f"No budget was given, so it is {format_time(budget_ps)}: about an hour on this hardware."
+            )
+        schedule = plan_schedule(spec, traits, budget_ps, order.frame_interval_ps)
+        for index, start in enumerate(starts):
+            engine.start(start, random_seed + index)
+            starts[index] = engine.advance(schedule.equilibration_steps, job.pulse)
+            engine.check_intact(starts[index].positions)
+    if length_ps := schedule.equilibration_steps * dynamics.timestep:
+        notes.append(
+            f"Each start was minimised, then equilibrated for {format_time(length_ps)} outside the budget."
+        )
+    summary = Equilibration(
+        platform=engine.platform.name, ns_per_day=ns_per_day, length_ps=length_ps, notes=notes
+    )
+    return Equilibrated(
+        starts=starts, summary=summary, budget_ps=budget_ps, frame_interval_ps=schedule.frame_interval_ps
+    )
+
+
+def minimised(engine: Engine, given: Snapshot, iterations: int, pulse: Callable[[], None]) -> Snapshot:
+    engine.start(given, 1)
+    return engine.minimise(iterations, pulse)
+
+
+def trial_speed(
+    engine: Engine, start: Snapshot, dynamics: Dynamics, seconds: float, pulse: Callable[[], None]
+) -> float:
+    """One slot's ns/day, from a brief run that also shows whether the time step is stable."""
+    engine.start(start, 1)
+    steps, began = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - began) < seconds or not steps:
+        more = max(10, steps // 4)
+        engine.check_intact(engine.advance(more, pulse).positions)
+        steps += more
+    return steps * dynamics.timestep / 1000 / elapsed * 86400
+
+
+def budget_for_an_hour(ns_per_day: float) -> float:
+    return float(f"{ns_per_day * 1000 / 24 * UNBUDGETED_HOURS:.2g}")
+
+
+@contextmanager
+def refusing_blow_ups(dynamics: Dynamics) -> Iterator[None]:
+    try:
+        yield
+    except BlowUp as error:
+        raise InputError(
+            f"The simulation blew up at the start ({error}), with a time step of {dynamics.timestep * 1000:g} fs. "
+            "Use a shorter dynamics.timestep, or look for overlapping atoms in the starting structure."
+        ) from None
