@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from tsdar.errors import InputError
 from tsdar.feature_spec import FeatureRequest, FeatureSpec
@@ -13,6 +12,8 @@ from tsdar.features import Coordinates, Dihedrals, Distances, FeatureGroup, Feat
 from tsdar_worker.molecules import Molecules, false_bonds, solute_topology, without_bonds
 from tsdar_worker.prepared import Topology
 from tsdar_worker.selections import Selector
+from tsdar_worker.systems.solute import is_water
+from tsdar_worker.trajectories.boxes import why_dummy
 
 AUTO_FEATURES = 1_000  # the most that is chosen where no selection is given
 MAX_FEATURES = 20_000
@@ -23,8 +24,6 @@ _BOUND_NM = 1.0
 _REACH_IN_BOX = 0.4  # of its width; the minimum image takes over at 0.5
 _MOST_LANDMARKS = 1_500
 _LANDMARKS_PER_LIGAND = 8
-_WATER_NAMES = {"HOH", "WAT", "SOL", "H2O", "TIP", "TIP3", "TIP4", "TIP5", "T3P", "T4P", "SPC", "SPCE", "OPC"}
-_COVALENT_RADII_NM = {"C": 0.076, "N": 0.071, "O": 0.066, "F": 0.057, "P": 0.107, "S": 0.105, "Cl": 0.102}
 _LONGEST_CONJUGATED_BOND_NM = 0.144
 
 # The atoms that each place of a named angle may hold.
@@ -52,6 +51,8 @@ def choose_features(
     """Define the features that `spec` asks for. `positions` (atoms or solute atoms, 3) is a typical frame."""
     if not len(topology.solute):
         raise _needs_selection()
+    if box is not None and why_dummy(box, len(topology.atoms), len(topology.solute) < len(topology.atoms)):
+        box = None
     solute = _Solute(topology, positions, box)
     selector = Selector(topology)
     groups: list[FeatureGroup] = []
@@ -232,8 +233,8 @@ class _Solute:
         self._names = [name.replace("*", "'") for _, name, _ in self._topology.atoms]
         self._elements = [symbol for _, _, symbol in self._topology.atoms]
         self._heavy = np.array([symbol not in ("H", "D", "") for symbol in self._elements])
-        residues = self._topology.residues
-        self.dry_rows = np.flatnonzero([residues[r][1].upper() not in _WATER_NAMES for r in self._residue_of])
+        water = np.array([is_water(residue) for residue in self._topology.to_openmm().residues()])
+        self.dry_rows = np.flatnonzero(~water[self._residue_of])
 
     def label(self, row: int) -> str:
         return f"{self._residue_label(row)}:{self._topology.atoms[row][1]}"
@@ -248,9 +249,10 @@ class _Solute:
             (residue, name): row
             for row, (residue, name) in enumerate(zip(self._residue_of, self._names, strict=True))
         }
+        sizes = np.bincount(self._residue_of)
         rows = {alpha for _, alpha, _ in self._amino_acids}
         for (residue, name), row in atoms.items():
-            if name == "CA" and self._elements[row] == "C" and not self._neighbours[row]:  # a Cα trace
+            if name == "CA" and self._elements[row] == "C" and sizes[residue] == 1:  # a Cα trace
                 rows.add(row)
             elif name == "C1'" and (residue, "O3'") in atoms:
                 rows.add(atoms.get((residue, "N1" if (residue, "N9") in atoms else "N3"), row))
@@ -313,13 +315,12 @@ class _Solute:
             else:
                 found += self._peptide(angle)
         if angles is None:
-            backbones = self.molecule_of[[atoms[1] for _, atoms in found]]
-            found += self._rotatable(rows[~np.isin(self.molecule_of[rows], backbones)])
+            # A molecule of one residue may be a drug that merely has a peptide bond in it.
+            spanning = [a[1] for _, a in found if self._residue_of[a[0]] != self._residue_of[a[3]]]
+            found += self._rotatable(rows[~np.isin(self.molecule_of[rows], self.molecule_of[spanning])])
         inside = set(rows.tolist())
-        by_atoms = {
-            tuple(atoms): (label, atoms) for label, atoms in reversed(found) if {*atoms[1:3]} <= inside
-        }
-        return sorted(by_atoms.values(), key=lambda torsion: torsion[1][1:3])
+        by_bond = {tuple(sorted(torsion[1][1:3])): torsion for torsion in reversed(found)}
+        return [by_bond[bond] for bond in sorted(by_bond) if inside.issuperset(bond)]
 
     def _residue_label(self, row: int) -> str:
         chain, name, number, code = self._topology.residues[self._residue_of[row]]
@@ -328,16 +329,8 @@ class _Solute:
 
     @cached_property
     def _neighbours(self) -> list[list[int]]:
-        bonds = self._topology.bonds.tolist()
-        if self.xyz is not None:  # a structure file lists no bonds for residues or atoms that are unusual
-            radii = np.array([_COVALENT_RADII_NM.get(symbol, np.nan) for symbol in self._elements])
-            close = KDTree(self.xyz).query_pairs(0.23, output_type="ndarray")
-            lengths = self._lengths(close)
-            residues = np.array(self._residue_of)[close]
-            bonded = (lengths < radii[close].sum(axis=1) + 0.02) & (abs(residues[:, 0] - residues[:, 1]) <= 1)
-            bonds += close[bonded].tolist()
         neighbours: list[set[int]] = [set() for _ in self._names]
-        for first, second in bonds:
+        for first, second in self._topology.bonds.tolist():
             if self._elements[first] and self._elements[second]:
                 neighbours[first].add(second)
                 neighbours[second].add(first)
@@ -419,7 +412,11 @@ class _Solute:
             return True
         if not all(symbol in ("C", "N") and count <= 3 for symbol, count in ends):
             return False
-        if self.xyz is None:
+        amide = any(
+            self._elements[a] == "N" and b in self._carbonyls(a)
+            for a, b in ((first, second), (second, first))
+        )
+        if amide or self.xyz is None:
             return True
         return bool(np.linalg.norm(self.xyz[first] - self.xyz[second]) < _LONGEST_CONJUGATED_BOND_NM)
 

@@ -1,5 +1,7 @@
 """Which atoms form a molecule, and how to put together molecules that a periodic box has split."""
 
+from functools import cached_property
+
 import mdtraj
 import numpy as np
 from scipy.sparse import coo_array, csr_array
@@ -64,13 +66,13 @@ def _missing_links(topology: Topology) -> np.ndarray:
     loose = firsts[(firsts > 0) & (residue_of[firsts] == residue_of[firsts - 1])]
     links = list(zip((loose - 1).tolist(), loose.tolist(), strict=True))
     # A chain goes on through residues without bonds, as in a Cα trace.
-    bonded = set(residue_of[topology.bonds].ravel().tolist())
+    bonded = np.bincount(residue_of[topology.bonds].ravel(), minlength=len(topology.residues)) > 0
     alphas = {
-        r: index for index, (r, name, symbol) in enumerate(topology.atoms) if (name, symbol) == ("CA", "C")
+        r: index for index, (r, name, symbol) in enumerate(topology.atoms) if name == "CA" and symbol == "C"
     }
     for residue, alpha in alphas.items():
         follows = residue - 1 in alphas and topology.residues[residue - 1][0] == topology.residues[residue][0]
-        if follows and not {residue - 1, residue} <= bonded:
+        if follows and not (bonded[residue - 1] and bonded[residue]):
             links.append((alphas[residue - 1], alpha))
     return np.array(links, np.int32).reshape(-1, 2)
 
@@ -79,7 +81,7 @@ class Molecules:
     """The molecules of a topology. `labels` (atoms,) numbers them from 0."""
 
     def __init__(self, topology: Topology) -> None:
-        atoms = len(topology.atoms)
+        self.topology, atoms = topology, len(topology.atoms)
         links = np.concatenate([topology.bonds, _missing_links(topology)])
         self.labels = connected_components(_graph(links, atoms), directed=False)[1]
 
@@ -87,20 +89,12 @@ class Molecules:
         roots = np.unique(self.labels, return_index=True)[1]
         tree = _graph(np.concatenate([links, np.column_stack([roots[:-1], roots[1:]])]), atoms)
         order, parents = depth_first_order(tree, 0, directed=False)
+        self._order = order
         children = order[1:][self.labels[order[1:]] == self.labels[parents[order[1:]]]]
         self._links = np.column_stack([parents[children], children]).astype(np.int32)
-        bonds, tree_links = (
-            np.sort(pairs, axis=1) @ np.array([atoms, 1]) for pairs in (topology.bonds, self._links)
-        )
-        self._is_bond = np.isin(tree_links, bonds)
-
-        # In depth-first order, molecule by molecule, the atoms that hang from a link are consecutive.
-        self._places = np.argsort(order[np.argsort(self.labels[order], kind="stable")])
-        hanging = [1] * atoms
-        for parent, child in self._links[::-1].tolist():
-            hanging[parent] += hanging[child]
-        self._starts = self._places[children]
-        self._ends = self._starts + np.array(hanging)[children]
+        self._is_bond = np.zeros(atoms, bool)  # of the link that ends at each atom; the others are stand-ins
+        for parent, child in (topology.bonds.T, topology.bonds.T[::-1]):
+            self._is_bond[child[parents[child] == parent]] = True
 
         self._grouped = topology.solute[np.argsort(self.labels[topology.solute], kind="stable")]
         self._sizes = np.unique(self.labels[topology.solute], return_counts=True)[1]
@@ -117,17 +111,28 @@ class Molecules:
             cells = np.rint(np.einsum("li,lij->lj", vectors, np.linalg.inv(boxes)[frames]))
             vectors -= np.einsum("li,lij->lj", cells, boxes[frames])
             self._shift(xyz, boxes, frames, links, cells)
-        broken = self._is_bond[links] & (np.linalg.norm(vectors, axis=1) > _LONGEST_BOND_NM)
+        broken = self._is_bond[self._links[links, 1]] & (np.linalg.norm(vectors, axis=1) > _LONGEST_BOND_NM)
         return np.column_stack([frames, self._links[links]])[broken]
+
+    @cached_property
+    def _spans(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each atom's place in an order where all that hangs from a link is consecutive; and those spans."""
+        places = np.argsort(self._order[np.argsort(self.labels[self._order], kind="stable")])
+        hanging = [1] * len(places)
+        for parent, child in self._links[::-1].tolist():
+            hanging[parent] += hanging[child]
+        children = self._links[:, 1]
+        return places, places[children], places[children] + np.array(hanging)[children]
 
     def _shift(
         self, xyz: np.ndarray, boxes: np.ndarray, frames: np.ndarray, links: np.ndarray, cells: np.ndarray
     ) -> None:
+        places, starts, ends = self._spans
         # A link that crosses the box moves every atom that hangs from it: a step up, and later down.
         steps = np.zeros((len(xyz), xyz.shape[1] + 1, 3), np.float32)
-        steps[frames, self._starts[links]] = cells
-        np.subtract.at(steps, (frames, self._ends[links]), cells)
-        xyz -= np.cumsum(steps, axis=1, out=steps).take(self._places, axis=1) @ boxes.astype(np.float32)
+        steps[frames, starts[links]] = cells
+        np.subtract.at(steps, (frames, ends[links]), cells)
+        xyz -= np.cumsum(steps, axis=1, out=steps).take(places, axis=1) @ boxes.astype(np.float32)
 
     def gather_solute(self, xyz: np.ndarray, boxes: np.ndarray) -> None:
         """Move each whole molecule of the solute, in place, to its image nearest the largest one."""

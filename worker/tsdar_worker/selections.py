@@ -2,6 +2,9 @@
 
 import ast
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import mdtraj
@@ -26,7 +29,8 @@ class Selector:
     def rows(self, selection: str) -> np.ndarray:
         """The selected atoms, as sorted indices into the solute."""
         try:
-            parsed = parse_selection(selection)
+            with _room_to_nest():
+                parsed = parse_selection(selection)
             _refuse_slow_parts(parsed.astnode, selection)
             chosen = [atom.index for atom in self._atoms if parsed.expr(atom)]
         except InputError:
@@ -72,6 +76,17 @@ class Selector:
             )
             for at, name, symbol in self._topology.atoms
         ]
+
+
+@contextmanager
+def _room_to_nest() -> Iterator[None]:
+    """mdtraj's parser recurses so much that Python's usual limit stops it at three levels of brackets."""
+    usual = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(usual, 3000))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(usual)
 
 
 def _refuse_slow_parts(expression: ast.AST, selection: str) -> None:

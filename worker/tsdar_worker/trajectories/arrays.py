@@ -20,13 +20,13 @@ UNITS = {
 
 class ArraySource(Source):
     def __init__(self, arrays: Mapping[str, Any], attributes: Callable[[Any], Mapping[str, Any]]) -> None:
-        shape = arrays["coordinates"].shape if "coordinates" in arrays else ()
+        shape: tuple[int, ...] = arrays["coordinates"].shape if "coordinates" in arrays else ()
         if len(shape) != 3 or shape[2] != 3:
             raise InputError(
                 "has no array of coordinates for frames and atoms. Give an Amber NetCDF or mdtraj HDF5 "
                 "trajectory, or convert it to XTC."
             )
-        self.frames, self.atoms, _ = shape
+        self.frames, self.atoms = shape[:2]
         check_limits(self.atoms, self.frames)
         self._arrays = arrays
         self._scales = {}
@@ -42,7 +42,7 @@ class ArraySource(Source):
 
     def read(self, start: int, stop: int) -> Frames:
         def values(name: str, dtype: type) -> np.ndarray:
-            stored = np.ascontiguousarray(self._arrays[name][start:stop], dtype)
+            stored: np.ndarray = np.ascontiguousarray(self._arrays[name][start:stop], dtype)
             return stored if self._scales[name] == 1 else np.multiply(stored, self._scales[name], out=stored)
 
         boxes = None

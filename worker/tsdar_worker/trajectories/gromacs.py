@@ -5,12 +5,14 @@ from array import array
 from pathlib import Path
 
 import numpy as np
-from mdtraj.formats import XTCTrajectoryFile
 
 from tsdar.errors import InputError
 from tsdar_worker import xtc
 from tsdar_worker.trajectories.formats import TRR_MAGIC
 from tsdar_worker.trajectories.source import MAX_FRAMES, Frames, Source, check_limits, truncated
+
+_BLOCK_BYTES = 1 << 18
+_SEEK_FROM_ATOMS = 10_000  # skipping over a frame of so many is quicker than reading it
 
 # After the version string: the bytes of box, virial, pressure, x, v and f; then atoms and step.
 _TRR_HEADER = struct.Struct(">4s28x3i8x5i4x")
@@ -19,26 +21,26 @@ _TRR_HEADER = struct.Struct(">4s28x3i8x5i4x")
 class XtcSource(Source):
     def __init__(self, path: Path) -> None:
         size, offset, offsets = path.stat().st_size, 0, array("q")
-        with path.open("rb", buffering=65_536) as file:
+        with path.open("rb") as file:
             signature = file.read(8)  # the magic number and the atom count, which start every frame
             self.atoms = int.from_bytes(signature[4:])
             check_limits(self.atoms, 0)
-            try:
-                for _ in range(MAX_FRAMES + 1):
-                    file.seek(offset)
-                    header = file.read(xtc.HEADER_BYTES)
-                    if not header.startswith(signature):
-                        break
-                    end = offset + xtc.frame_bytes(header)
-                    offsets.append(offset)
-                    offset = end
-            except struct.error:
-                raise truncated(len(offsets)) from None
+            while len(offsets) <= MAX_FRAMES:
+                file.seek(offset)
+                block = file.read(_BLOCK_BYTES if self.atoms < _SEEK_FROM_ATOMS else xtc.HEADER_BYTES)
+                bounds = np.array(xtc.frame_bounds(block), np.int64)
+                openings = np.frombuffer(block, np.uint8)[bounds[:-1, None] + np.arange(8)].view("V8")
+                sound = np.logical_and.accumulate(openings == np.void(signature)).sum()
+                if not sound:
+                    break
+                offsets.frombytes((offset + bounds[:sound]).tobytes())
+                offset += int(bounds[sound])
         self.frames = len(offsets)
         check_limits(self.atoms, self.frames)
         if offset != size:
             raise truncated(self.frames - (offset > size))
-        self._file = XTCTrajectoryFile(str(path))
+        with path.open("rb") as file:
+            self._file = xtc.reopen(file)
         self._file.offsets = np.frombuffer(offsets, np.int64)
         self.counts_steps = bool(np.ptp(self._file.read(2)[2]) > 1)
 
@@ -90,10 +92,10 @@ class TrrSource(Source):
 
     def read(self, start: int, stop: int) -> Frames:
         raw = np.empty((stop - start, self._bytes), np.uint8)
-        with self._path.open("rb", buffering=65_536) as file:
+        with self._path.open("rb") as file:
             for row, offset in zip(raw, self._offsets[start:stop], strict=True):
                 file.seek(offset)
-                file.readinto(row)
+                file.readinto(row.data)
         values = raw.view(self._real)
         xyz = values[:, -3 * self.atoms :].astype(np.float32).reshape(-1, self.atoms, 3)
         boxes = values[:, 2:11].astype(np.float32).reshape(-1, 3, 3) if self._has_box else None

@@ -56,7 +56,9 @@ class Hdf5Source(ArraySource):
         if dataset is None:
             return None
         described = json.loads(dataset[0] if dataset.shape == (1,) else "")
-        chains, residues, atoms = [], [], {}
+        chains: list[str] = []
+        residues: list[tuple[int, str, str, str]] = []
+        atoms = {}
         for chain in described["chains"]:
             for residue in chain["residues"]:
                 for atom in residue["atoms"]:

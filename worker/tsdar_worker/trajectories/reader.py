@@ -42,7 +42,9 @@ class Trajectory:
         if not Path(path).is_file():
             raise InputError(f"{name} is not a file that exists. Check its path.")
         self.name, self.stride = name, stride
+        self._topology = topology
         self._notes: list[str] = []
+        self._known_molecules: dict[bool, Molecules] = {}
         with naming(name):
             self._source = _open(Path(path).resolve())  # an absolute path never looks like a URL
             self.atoms = self._source.atoms
@@ -62,32 +64,38 @@ class Trajectory:
                 raise InputError("holds no frames. Leave it out.")
             self._clock = Clock(self._source, interval_ps, stride)
             self.interval_ps = self._clock.interval_ps
-            self._study_first_frame(topology)
+            self._judge_box()
+            self._molecules(solute_only=len(topology.solute) > 0)  # so that a wrong topology is refused now
 
     @property
     def notes(self) -> list[str]:
         """What was assumed or ignored. Complete once every chunk has been read."""
-        return [f"{self.name} {note}" for note in self._clock.notes + self._notes]
+        return [f"{self.name} {note}" for note in dict.fromkeys(self._clock.notes + self._notes)]
 
-    def chunks(self, frames: int) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-        """Coordinates (frames, atoms, 3) and boxes (frames, 3, 3) or None; the last chunk may be shorter."""
+    def chunks(
+        self, frames: int, *, solute_only: bool = False
+    ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+        """Coordinates (frames, atoms, 3) and boxes (frames, 3, 3) or None; the last chunk may be shorter.
+
+        `solute_only` leaves out the solvent, and so saves the work of making it whole.
+        """
         latest = np.empty(0)
         for start in range(0, self.frames, frames):
             with naming(self.name):
-                read = self._read(start, min(start + frames, self.frames))
+                read = self._read(start, min(start + frames, self.frames), solute_only)
                 if read.times_ps is not None:
                     self._clock.check(
                         np.concatenate([latest, read.times_ps]), (start - len(latest)) * self.stride
                     )
                     latest = read.times_ps[-1:]
-                chunk = self._mend(read, start)
+                chunk = self._mend(read, start, solute_only)
             yield chunk
 
     def frame(self, index: int) -> tuple[np.ndarray, np.ndarray | None]:
         """Coordinates (atoms, 3) and box of one frame, counted after the stride."""
         index = range(self.frames)[index]
         with naming(self.name):
-            xyz, boxes = self._mend(self._read(index, index + 1), index)
+            xyz, boxes = self._mend(self._read(index, index + 1), index, solute_only=False)
         return xyz[0], None if boxes is None else boxes[0]
 
     def close(self) -> None:
@@ -99,39 +107,46 @@ class Trajectory:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _study_first_frame(self, system: Topology) -> None:
-        """Decide whether the box is real, and which bonds are."""
-        self._topology = system if self.whole else solute_topology(system)
-        has_solvent = len(system.solute) < len(system.atoms)
+    def _judge_box(self) -> None:
+        """Decide from the first frame whether the file's boxes are real."""
         xyz, boxes, _ = self._read(0, 1)
-        box = boxes[0] if boxes is not None and boxes.any() else None
-        objection = None if box is None else why_dummy(box, self.atoms, has_solvent)
-        self._periodic = box is not None and not objection
-
-        belied = false_bonds(self._topology, xyz[0], box if self._periodic else None)
-        if belied.any():
-            example = self._describe_bond(*self._topology.bonds[belied.argmax()])
-            if belied.sum() > max(2, _MOST_FALSE_BONDS * len(belied)):
-                raise InputError(
-                    f"does not fit the topology: {belied.sum():,} bonds are far too long, such as {example}. "
-                    "Give the topology that has the trajectory's atoms in the same order."
-                )
-            self._notes.append(
-                f"belies {belied.sum()} of the topology's bonds, such as {example}: they are ignored."
-            )
-        self._molecules = Molecules(without_bonds(self._topology, belied))
-
-        if self._periodic and boxes is not None and len(self._topology.solute) == self.atoms:
+        self._periodic = boxes is not None and bool(boxes.any())
+        if boxes is None or not self._periodic:
+            return
+        has_solvent = len(self._topology.solute) < len(self._topology.atoms)
+        objection = why_dummy(boxes[0], self.atoms, has_solvent)
+        if not objection and self.atoms == len(self._topology.solute):
             stored = xyz.copy()
-            self._molecules.make_whole(xyz, boxes)
+            self._molecules(solute_only=True).make_whole(xyz, boxes)
             # A box that mends a split molecule is real.
             if np.array_equal(xyz, stored) and overlaps_own_image(xyz[0], boxes[0]):
-                self._periodic, objection = False, "the atoms would overlap their own periodic images"
-        if objection and box is not None:
-            sides = " × ".join(f"{side:.3g}" for side in np.linalg.norm(box, axis=1))
+                objection = "the atoms would overlap their own periodic images"
+        self._periodic = not objection
+        if objection:
+            sides = " × ".join(f"{side:.3g}" for side in np.linalg.norm(boxes[0], axis=1))
             self._notes.append(f"has a box of {sides} nm, which is ignored because {objection}.")
 
-    def _read(self, start: int, stop: int) -> Frames:
+    def _molecules(self, solute_only: bool) -> Molecules:
+        """The molecules, by those bonds that the first frame bears out."""
+        if solute_only not in self._known_molecules:
+            topology = solute_topology(self._topology) if solute_only else self._topology
+            xyz, boxes, _ = self._read(0, 1, solute_only)
+            belied = false_bonds(topology, xyz[0], boxes[0] if self._periodic and boxes is not None else None)
+            if belied.any():
+                example = _describe_bond(topology, topology.bonds[belied.argmax()])
+                if belied.sum() > max(2, _MOST_FALSE_BONDS * len(belied)):
+                    raise InputError(
+                        f"does not fit the topology: {belied.sum():,} bonds are far too long, such as "
+                        f"{example}. Give the topology that has the trajectory's atoms in the same order."
+                    )
+                self._notes.append(
+                    f"has atoms too far apart for {belied.sum()} of the topology's bonds, such as {example}. "
+                    "They are taken as not bonded."
+                )
+            self._known_molecules[solute_only] = Molecules(without_bonds(topology, belied))
+        return self._known_molecules[solute_only]
+
+    def _read(self, start: int, stop: int, solute_only: bool = False) -> Frames:
         """Frames as stored, by their numbers after the stride."""
         if self.stride == 1:
             read = self._source.read(start, stop)
@@ -163,35 +178,37 @@ class Trajectory:
                     f"has only zeros in frame {(start + empty[0]) * self.stride:,}, which was never written. "
                     "Save the frames before that to a new file."
                 )
+        if solute_only and self.atoms > len(self._topology.solute):
+            return read._replace(xyz=xyz.take(self._topology.solute, axis=1))
         return read
 
-    def _mend(self, read: Frames, start: int) -> tuple[np.ndarray, np.ndarray | None]:
+    def _mend(self, read: Frames, start: int, solute_only: bool) -> tuple[np.ndarray, np.ndarray | None]:
         xyz, boxes = read.xyz, read.boxes if self._periodic else None
         if self._periodic:
             has_box = np.zeros(1, bool) if boxes is None else usable(boxes)
             if not has_box.all():
                 raise InputError(
                     f"starts with a periodic box, but has none in frame "
-                    f"{(start + has_box.argmin()) * self.stride:,}. If it joins separate runs, give them as separate files."
+                    f"{(start + has_box.argmin()) * self.stride:,}. If it joins separate runs, give them as "
+                    "separate files."
                 )
-        broken = self._molecules.make_whole(xyz, boxes)
+        molecules = self._molecules(solute_only or self.atoms == len(self._topology.solute))
+        broken = molecules.make_whole(xyz, boxes)
         if len(broken):
-            frame, first, second = broken[0]
+            frame, bond = broken[0, 0], _describe_bond(molecules.topology, broken[0, 1:])
             raise InputError(
                 f"has a broken molecule in frame {(start + frame) * self.stride:,}, at "
-                f"{self._describe_bond(first, second)}, and no box that mends it. Give the trajectory as "
+                f"{bond}, and no box that mends it. Give the trajectory as "
                 "it was before it was superposed or lost its box, and check that the topology is its own."
             )
         if boxes is not None:
-            self._molecules.gather_solute(xyz, boxes)
+            molecules.gather_solute(xyz, boxes)
         return xyz, boxes
 
-    def _describe_bond(self, *atoms: int) -> str:
-        ends = []
-        for atom in atoms:
-            residue, name, _ = self._topology.atoms[atom]
-            ends.append("{1}{2}:".format(*self._topology.residues[residue]) + name)
-        return "–".join(ends)
+
+def _describe_bond(topology: Topology, ends: np.ndarray) -> str:
+    atoms = [topology.atoms[end] for end in ends]
+    return "–".join("{1}{2}:".format(*topology.residues[residue]) + name for residue, name, _ in atoms)
 
 
 def _open(path: Path) -> Source:
