@@ -188,7 +188,8 @@ def test_the_capped_peptide_of_the_corpus_gets_phi_and_psi(corpus, tmp_path):
 
 
 def test_a_dna_duplex_gets_its_torsions_and_its_base_pairs(corpus):
-    features, _ = choose(mdtraj.load(corpus / "dna-raw-1bna" / "1bna.pdb"))
+    system = read_topology(corpus / "dna-raw-1bna")
+    features = choose_features(system.topology, system.positions[0], None, "auto")
     assert len(features.groups[0].atoms) == 24 * 7 - 2 * 4  # a strand's ends lack α, β, ε and ζ
     assert "distance A/DC1:N3 – B/DG24:N1" in features.names
 

@@ -51,7 +51,7 @@ def choose_features(
     """Define the features that `spec` asks for. `positions` (atoms or solute atoms, 3) is a typical frame."""
     if not len(topology.solute):
         raise _needs_selection()
-    if box is not None and why_dummy(box, len(topology.atoms), len(topology.solute) < len(topology.atoms)):
+    if box is not None and why_dummy(box, len(topology.atoms)):
         box = None
     solute = _Solute(topology, positions, box)
     selector = Selector(topology)

@@ -1,6 +1,7 @@
 """Which atoms form a molecule, and how to put together molecules that a periodic box has split."""
 
 from functools import cached_property
+from operator import itemgetter
 
 import mdtraj
 import numpy as np
@@ -39,13 +40,11 @@ def false_bonds(topology: Topology, xyz: np.ndarray, box: np.ndarray | None) -> 
     """
     vectors = xyz[topology.bonds[:, 1]] - xyz[topology.bonds[:, 0]]
     lengths = np.linalg.norm(vectors if box is None else minimum_image(vectors[None], box[None])[0], axis=1)
-    residues = np.array([residue for residue, _, _ in topology.atoms])[topology.bonds]
-    to_hydrogen = np.array([symbol == "H" for _, _, symbol in topology.atoms])[topology.bonds].any(axis=1)
-    return np.where(
-        lengths > _LONGEST_BOND_NM,
-        residues[:, 0] != residues[:, 1],
-        to_hydrogen & (lengths > _LONGEST_BOND_TO_HYDROGEN_NM),
-    )
+    belied = np.zeros(len(lengths), bool)
+    for bond in np.flatnonzero(lengths > _LONGEST_BOND_TO_HYDROGEN_NM):
+        residues, _, symbols = zip(*(topology.atoms[end] for end in topology.bonds[bond]), strict=True)
+        belied[bond] = residues[0] != residues[1] if lengths[bond] > _LONGEST_BOND_NM else "H" in symbols
+    return belied
 
 
 def without_bonds(topology: Topology, unwanted: np.ndarray) -> Topology:
@@ -59,7 +58,7 @@ def _graph(links: np.ndarray, atoms: int) -> csr_array:
 
 def _missing_links(topology: Topology) -> np.ndarray:
     """Links that stand in for unlisted bonds: to virtual sites, and in and between unknown residues."""
-    residue_of = np.array([atom[0] for atom in topology.atoms])
+    residue_of = np.fromiter(map(itemgetter(0), topology.atoms), np.int64)
     fragments = connected_components(_graph(topology.bonds, len(residue_of)), directed=False)[1]
     # Each loose fragment hangs from the atom before it in its residue, which is seldom far away.
     firsts = np.unique(residue_of * len(residue_of) + fragments, return_index=True)[1]
@@ -67,9 +66,8 @@ def _missing_links(topology: Topology) -> np.ndarray:
     links = list(zip((loose - 1).tolist(), loose.tolist(), strict=True))
     # A chain goes on through residues without bonds, as in a Cα trace.
     bonded = np.bincount(residue_of[topology.bonds].ravel(), minlength=len(topology.residues)) > 0
-    alphas = {
-        r: index for index, (r, name, symbol) in enumerate(topology.atoms) if name == "CA" and symbol == "C"
-    }
+    nearby = np.flatnonzero(~(bonded & np.roll(bonded, 1) & np.roll(bonded, -1))[residue_of]).tolist()
+    alphas = {topology.atoms[atom][0]: atom for atom in nearby if topology.atoms[atom][1:] == ("CA", "C")}
     for residue, alpha in alphas.items():
         follows = residue - 1 in alphas and topology.residues[residue - 1][0] == topology.residues[residue][0]
         if follows and not (bonded[residue - 1] and bonded[residue]):

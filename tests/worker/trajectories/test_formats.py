@@ -73,6 +73,13 @@ def test_dcd_dialects_give_the_same_frames(run, opened, coordinates, tmp_path, o
     np.testing.assert_allclose(trajectory.frame(0)[1], box / 10, atol=1e-5)
 
 
+def test_an_xtc_frame_longer_than_its_atoms_allow_never_reaches_the_decoder(run, save, opened):
+    path = save(run[0], "xtc")
+    path.write_bytes(path.read_bytes()[:88] + (40_000).to_bytes(4) + bytes(40_000))
+    with pytest.raises(InputError, match="damaged after 0 whole frames"):
+        opened(path, run, interval_ps=1.0)
+
+
 def test_trr_frames_that_hold_only_velocities_are_left_out(run, opened, coordinates, tmp_path):
     with TRRFile(str(tmp_path / "run"), "w") as file:
         for frame, xyz in enumerate(run.xyz):

@@ -72,7 +72,7 @@ def test_a_bond_across_a_gap_in_the_chain_is_dropped_and_noted(run, save, opened
     assert "ALA2:C–NME3:N" in trajectory.notes[0]
 
 
-@pytest.mark.parametrize("side", [0.1, 1, 2])
+@pytest.mark.parametrize("side", [0.1, 1])
 def test_a_dummy_box_is_dropped_and_noted(run, save, opened, side):
     run.unitcell_vectors = np.tile(side * np.eye(3), (30, 1, 1))
     trajectory = opened(save(run, "xtc"), run)
@@ -80,13 +80,15 @@ def test_a_dummy_box_is_dropped_and_noted(run, save, opened, side):
     assert "ignored" in trajectory.notes[0]
 
 
-def test_a_box_in_which_the_atoms_overlap_their_images_moves_nothing(run, save, opened, coordinates):
+@pytest.mark.parametrize(("side", "reason"), [(3, "overlap"), (2, "OpenMM")])
+def test_a_stale_box_does_not_move_the_partners_of_a_complex(run, save, opened, coordinates, side, reason):
     partner = run[:]
-    partner.xyz += run.unitcell_vectors[0, 0] + 0.02
+    partner.xyz += [3.02, 0, 0]
     pair = run.stack(partner)
+    pair.unitcell_vectors = np.tile(side * np.eye(3), (30, 1, 1))
     trajectory = opened(save(pair, "trr"), pair)
     np.testing.assert_array_equal(coordinates(trajectory), pair.xyz)
-    assert "overlap" in trajectory.notes[0]
+    assert reason in trajectory.notes[0]
 
 
 def test_a_box_that_vanishes_is_refused(run, save, opened, coordinates, tmp_path):

@@ -18,18 +18,24 @@ def usable(boxes: np.ndarray) -> np.ndarray:
     return (np.einsum("fii->fi", boxes) > 0.1).all(axis=1) & np.isfinite(np.einsum("fij->f", boxes))
 
 
-def why_dummy(box: np.ndarray, atoms: int, has_solvent: bool) -> str | None:
+def why_dummy(box: np.ndarray, atoms: int) -> str | None:
     """Why no simulation of so many atoms can have had this box, if that is so."""
     if not usable(box[None])[0] or box_widths(box).min() < _DUMMY_WIDTH_NM:
         return "it is too small to be real"
     if atoms > _MOST_ATOMS_PER_NM3 * abs(np.linalg.det(box)):
         return "it is too small to hold the atoms"
-    if not has_solvent and np.allclose(box, _OPENMM_DEFAULT, atol=1e-5):
-        return "it is the one that OpenMM gives a system that is not periodic"
     return None
 
 
-def overlaps_own_image(xyz: np.ndarray, box: np.ndarray) -> bool:
+def why_stale(xyz: np.ndarray, box: np.ndarray, is_dry_complex: bool) -> str | None:
+    """Why a plausible box seems not to belong to whole molecules (atoms, 3) without solvent, if that is so."""
+    # A single molecule comes to no harm from this box, and may really have had it.
+    if is_dry_complex and np.allclose(box, _OPENMM_DEFAULT, atol=1e-5):
+        return "it is the one that OpenMM gives a system that is not periodic"
+    return "the atoms would overlap their own periodic images" if _overlaps_own_image(xyz, box) else None
+
+
+def _overlaps_own_image(xyz: np.ndarray, box: np.ndarray) -> bool:
     """Whether atoms (atoms, 3) clash with their copies in the next cells, as no periodic run allows."""
     low, high = xyz.min(axis=0) - _CLASH_NM, xyz.max(axis=0) + _CLASH_NM
     for cell in itertools.islice(itertools.product((-1, 0, 1), repeat=3), 13):  # the other 13 mirror these

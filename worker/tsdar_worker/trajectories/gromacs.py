@@ -11,8 +11,9 @@ from tsdar_worker import xtc
 from tsdar_worker.trajectories.formats import TRR_MAGIC
 from tsdar_worker.trajectories.source import MAX_FRAMES, Frames, Source, check_limits, truncated
 
-_BLOCK_BYTES = 1 << 18
-_SEEK_FROM_ATOMS = 10_000  # skipping over a frame of so many is quicker than reading it
+_BLOCK_BYTES = 1 << 16
+_MOST_PACKED_BYTES_PER_ATOM = 13
+_SEEK_FROM_ATOMS = 5_000  # skipping over a frame of so many is quicker than reading it
 
 # After the version string: the bytes of box, virial, pressure, x, v and f; then atoms and step.
 _TRR_HEADER = struct.Struct(">4s28x3i8x5i4x")
@@ -29,8 +30,10 @@ class XtcSource(Source):
                 file.seek(offset)
                 block = file.read(_BLOCK_BYTES if self.atoms < _SEEK_FROM_ATOMS else xtc.HEADER_BYTES)
                 bounds = np.array(xtc.frame_bounds(block), np.int64)
-                openings = np.frombuffer(block, np.uint8)[bounds[:-1, None] + np.arange(8)].view("V8")
-                sound = np.logical_and.accumulate(openings == np.void(signature)).sum()
+                openings = np.frombuffer(block, np.uint8)[bounds[:-1, None] + np.arange(8)].view("V8")[:, 0]
+                # The decoder trusts a frame's length, and would overrun its buffer.
+                fitting = np.diff(bounds) <= xtc.HEADER_BYTES + _MOST_PACKED_BYTES_PER_ATOM * self.atoms
+                sound = np.logical_and.accumulate(fitting & (openings == np.void(signature))).sum()
                 if not sound:
                     break
                 offsets.frombytes((offset + bounds[:sound]).tobytes())

@@ -65,7 +65,7 @@ class Hdf5Source(ArraySource):
                     symbol = (
                         ""
                         if atom["element"] in ("VS", "", None)
-                        else app.Element.getBySymbol(atom["element"]).symbol
+                        else app.Element.getBySymbol(str(atom["element"])).symbol
                     )
                     atoms[atom["index"]] = (len(residues), atom["name"], symbol)
                 residues.append(

@@ -9,7 +9,7 @@ import numpy as np
 from tsdar.errors import InputError
 from tsdar_worker.molecules import Molecules, false_bonds, solute_topology, without_bonds
 from tsdar_worker.prepared import Topology
-from tsdar_worker.trajectories.boxes import overlaps_own_image, usable, why_dummy
+from tsdar_worker.trajectories.boxes import usable, why_dummy, why_stale
 from tsdar_worker.trajectories.dcd import DcdSource
 from tsdar_worker.trajectories.formats import trajectory_format
 from tsdar_worker.trajectories.gromacs import TrrSource, XtcSource
@@ -113,16 +113,14 @@ class Trajectory:
         self._periodic = boxes is not None and bool(boxes.any())
         if boxes is None or not self._periodic:
             return
-        has_solvent = len(self._topology.solute) < len(self._topology.atoms)
-        objection = why_dummy(boxes[0], self.atoms, has_solvent)
+        objection = why_dummy(boxes[0], self.atoms)
         if not objection and self.atoms == len(self._topology.solute):
-            stored = xyz.copy()
-            self._molecules(solute_only=True).make_whole(xyz, boxes)
-            # A box that mends a split molecule is real.
-            if np.array_equal(xyz, stored) and overlaps_own_image(xyz[0], boxes[0]):
-                objection = "the atoms would overlap their own periodic images"
-        self._periodic = not objection
+            stored, molecules = xyz.copy(), self._molecules(solute_only=True)
+            molecules.make_whole(xyz, boxes)
+            if np.array_equal(xyz, stored):  # a box that mends a split molecule is real
+                objection = why_stale(xyz[0], boxes[0], self.whole and bool(molecules.labels.any()))
         if objection:
+            self._periodic, self._known_molecules = False, {}
             sides = " × ".join(f"{side:.3g}" for side in np.linalg.norm(boxes[0], axis=1))
             self._notes.append(f"has a box of {sides} nm, which is ignored because {objection}.")
 

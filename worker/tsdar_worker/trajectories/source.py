@@ -13,6 +13,16 @@ from tsdar.errors import InputError
 MAX_ATOMS = 10_000_000
 MAX_FRAMES = 20_000_000
 
+_FAULTS_OF_BAD_FILES = (
+    OSError,
+    RuntimeError,
+    ValueError,
+    LookupError,
+    TypeError,
+    OverflowError,
+    struct.error,
+)
+
 
 class Frames(NamedTuple):
     xyz: np.ndarray  # (frames, atoms, 3), nm, float32, contiguous and writable
@@ -42,7 +52,9 @@ def naming(name: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{name} {error}") from None
-    except (OSError, RuntimeError, ValueError, LookupError, TypeError, struct.error) as error:
+    except PermissionError:
+        raise InputError(f"{name} may not be read. Check its permissions.") from None
+    except _FAULTS_OF_BAD_FILES as error:
         raise InputError(f"{name} {truncated()}") from error
 
 
