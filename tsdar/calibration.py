@@ -3,16 +3,22 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from tsdar import sphere
+from tsdar.clustering import squared_distances
 from tsdar.crossings import next_stop, passages
 from tsdar.lagged_data import Trajectories
-from tsdar.trained_model import Scores, TrainedModel
+from tsdar.markov_model import state_committors
+from tsdar.trained_model import Scores
 
 WINDOW = 0.6  # half-width of the fit, where the centres are at ±1
 PRIOR_SLOPE = 3.0
 PRIOR_VISITS = 4.0  # the weight of the belief that the OOD peak is right
 REVERSIBLE_CROSSINGS = 6  # a trajectory that crosses this often is in equilibrium across the barrier
+GOOD_MISS = 0.3  # from committor ½ along the arc: about 0.3 to 0.7
+COMPARED_FRAMES = 500
+FRAMES_PER_CHANNEL = 3
 
 
 @dataclass(frozen=True)
@@ -20,16 +26,26 @@ class Barrier:
     """The frames between two states, nearest to committor ½ first."""
 
     frames: np.ndarray
-    committors: np.ndarray  # estimated chance of reaching the second state first
-    shift: float  # of committor ½ from the OOD peak, where the centres are at ±1
+    peak_committor: float  # the estimated chance, at the OOD peak, of reaching the second state first
     visits: int  # separate visits to the barrier that the calibration rests on
 
 
-def calibrate(
-    data: Trajectories, scores: Scores, cores: np.ndarray, model: TrainedModel, pair: tuple[int, int]
-) -> Barrier:
+@dataclass(frozen=True)
+class Landscape:
+    """The frames as a trained model sees them."""
+
+    data: Trajectories
+    scores: Scores
+    centres: np.ndarray
+    points: np.ndarray  # (frames, dimensions) in the kinetic map
+    cores: np.ndarray  # (frames,) the core that each frame is in, or −1
+    flux: np.ndarray  # (states, states)
+
+
+def calibrate(landscape: Landscape, pair: tuple[int, int]) -> Barrier:
     """Fits a logistic curve to the outcomes of frames along the arc between the pair's centres."""
-    progress, aside = sphere.arc_position(scores.embeddings, *model.centres[list(pair)])
+    data, scores, cores = landscape.data, landscape.scores, landscape.cores
+    progress, aside = sphere.arc_position(scores.embeddings, *landscape.centres[list(pair)])
     between = (scores.pairs[:, 0] == pair[0]) & (scores.pairs[:, 1] == pair[1])
     frames = np.flatnonzero(between & (cores < 0) & (aside < WINDOW))
     stops = next_stop(data, cores >= 0)[frames]
@@ -44,7 +60,7 @@ def calibrate(
 
     # Dropping a trajectory that ends short of a core would favour the nearer core: score its last frame.
     unfinished = (cores[stops] < 0) & between[stops]
-    outcomes = _state_committors(model, pair)[scores.states[stops]]
+    outcomes = state_committors(landscape.flux, pair)[scores.states[stops]]
     slope, shift, visits = PRIOR_SLOPE, 0.0, 0
     for _ in range(5):
         outcomes[unfinished] = _logistic(slope * (progress[stops[unfinished]] - shift))
@@ -55,19 +71,25 @@ def calibrate(
         slope, shift = _fit_logistic(progress[frames[near]], outcomes[near], weights[near])
 
     candidates = np.flatnonzero(between)
-    ranked = candidates[np.argsort(np.hypot(progress[candidates] - shift, aside[candidates]))]
-    return Barrier(ranked, _logistic(slope * (progress[ranked] - shift)), shift, visits)
+    misses = np.hypot(progress[candidates] - shift, aside[candidates])
+    ranked = _channels_first(
+        candidates[np.argsort(misses)], int((misses < GOOD_MISS).sum()), landscape.points
+    )
+    return Barrier(ranked, float(_logistic(np.array(-slope * shift))), visits)
 
 
-def _state_committors(model: TrainedModel, pair: tuple[int, int]) -> np.ndarray:
-    """For each state, the chance that a walk over connected states meets the pair's second before its first."""
-    links = np.full((model.n_states, model.n_states), 1e-9)
-    for i, j in model.pairs:
-        links[i, j] = links[j, i] = 1
-    equations = np.diag(links.sum(axis=1)) - links
-    identity = np.eye(model.n_states)
-    equations[list(pair)] = identity[list(pair)]
-    return np.linalg.solve(equations, identity[pair[1]])
+def _channels_first(ranked: np.ndarray, n_good: int, points: np.ndarray) -> np.ndarray:
+    """Moves the best frames of every separate route up, so that a busy route does not hide a quiet one."""
+    good = ranked[: min(n_good, COMPARED_FRAMES)]
+    if len(good) < 2 * FRAMES_PER_CHANNEL:
+        return ranked
+    distances = squared_distances(points[good], points[good])
+    _, channels = connected_components(distances <= 4 * np.quantile(distances, 0.25), directed=False)
+    places = np.arange(len(good), dtype=float)
+    for channel in np.flatnonzero(np.bincount(channels) >= FRAMES_PER_CHANNEL):
+        best = np.flatnonzero(channels == channel)[:FRAMES_PER_CHANNEL]
+        places[best] = np.minimum(places[best], 3 * np.arange(FRAMES_PER_CHANNEL) + 0.5)
+    return np.concatenate([good[np.argsort(places, kind="stable")], ranked[len(good) :]])
 
 
 def _logistic(values: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from tsdar.clustering import squared_distances
 from tsdar.lagged_data import Trajectories, evenly
 from tsdar.trained_model import Scores
 
-CORE_SHARE = 0.25  # of a state's settled frames
+CORE_SHARE = 0.5  # of a state's settled frames
 
 
 def settled_states(scores: Scores, threshold: float) -> np.ndarray:

@@ -5,17 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from tsdar import fit_notes as notes
 from tsdar import sphere
-from tsdar.calibration import calibrate
+from tsdar.calibration import Landscape, calibrate
 from tsdar.crossings import connected_pairs, find_bottom, find_cores, settled_states
 from tsdar.errors import InputError, TooLittleData
 from tsdar.fit_result import FitResult
 from tsdar.kinetics import Kinetics, choose_lag, count_states, survey
 from tsdar.lagged_data import Trajectories, check_whole_number
 from tsdar.sampling_plan import plan_sampling
-from tsdar.trained_model import TrainedModel, embed, score_embeddings
+from tsdar.trained_model import Scores, TrainedModel, embed, score_embeddings
 from tsdar.warm_start import inherited_layers, number_states
 
+MAX_STARTS = 3
+MIN_AGREEMENT = 0.5  # of a state's frames in the Markov model, that the network must give to that state
 PAIRS_PER_STATE = 10
 
 
@@ -28,7 +31,11 @@ def fit(
     warm_start: TrainedModel | None = None,
     device: str | None = None,
 ) -> FitResult:
-    """Finds the metastable states in (frames, features) arrays, and the transition states between them."""
+    """Finds the metastable states in (frames, features) arrays, and the transition states between them.
+
+    `lag` is in frames. It and `n_states` are chosen from the data if left out, and `device` is CUDA if there
+    is one. `warm_start` lends its weights and the numbers of its states.
+    """
     data = Trajectories(trajectories)
     rng = np.random.default_rng(check_whole_number("random_seed", random_seed, 0))
     if lag is not None:
@@ -41,37 +48,91 @@ def fit(
             f"warm_start was trained on {warm_start.n_features} features, and the trajectories have "
             f"{data.n_features}. Leave it out when the features change."
         )
+
     if lag is None:
         lag, kinetics = choose_lag(data, n_states, rng)
+        said = [notes.chosen_lag(lag)]
     else:
-        kinetics = survey(data, data.pairs(lag), n_states, rng)
-    n_states = n_states or count_states(kinetics.markov_model)
-    notes: list[str] = []
-    if n_states == 1:
-        return _one_state(data, lag, kinetics, notes)
+        kinetics, said = survey(data, data.pairs(lag), n_states, rng), []
+    said += notes.components(data, kinetics)
+    count = n_states or count_states(kinetics.markov_model, lag)
+    said.append(notes.number_of_states(kinetics.markov_model, lag, count, chosen=n_states is None))
 
-    from tsdar.network import choose_device  # one state needs no torch
+    while count > 1:
+        for attempt in range(MAX_STARTS):
+            result = _fit_states(data, lag, kinetics, count, warm_start, attempt == 0, device, rng)
+            if result is not None:
+                return replace(result, notes=said + result.notes)
+            said.append(f"A start with {count} states merged two of them, and was dropped.")
+        if n_states is not None:
+            raise InputError(
+                f"The data does not hold {n_states} states: {MAX_STARTS} starts each left one empty. "
+                "Ask for fewer states, or leave their number to be chosen."
+            )
+        count -= 1
+    return _one_state(data, lag, kinetics, said)
+
+
+def _fit_states(
+    data: Trajectories,
+    lag: int,
+    kinetics: Kinetics,
+    n_states: int,
+    previous: TrainedModel | None,
+    inherit: bool,
+    device: str | None,
+    rng: np.random.Generator,
+) -> FitResult | None:
+    """One start. None if it merged or emptied a state."""
+    from tsdar.network import choose_device  # here, because an answer of one state needs no torch
     from tsdar.training import train
 
-    memberships = number_states(data, kinetics, kinetics.memberships(n_states), warm_start)
+    memberships = number_states(data, kinetics, kinetics.memberships(n_states), previous)
     plan = plan_sampling(data, lag, kinetics, memberships, rng)
-    start = inherited_layers(data, kinetics, warm_start)
-    training = train(kinetics, memberships, plan, start, choose_device(device), rng)
+    start, beta = [], None
+    if inherit and previous is not None and previous.n_states > 1:
+        start, beta = inherited_layers(data, kinetics, previous), previous.beta
+    training = train(kinetics, memberships, plan, start, beta, choose_device(device), rng)
 
-    embeddings = embed(kinetics.components, training.layers)
     expected = memberships.argmax(axis=1)[kinetics.microstates.labels]
-    centres = sphere.mean_directions(embeddings, expected, n_states).astype(np.float32)
-    scores = score_embeddings(embeddings, centres)
+    centres, scores = _find_centres(embed(kinetics.components, training.layers), expected, n_states)
+    agreeing = np.bincount(expected, scores.states == expected, n_states)
+    if (agreeing <= MIN_AGREEMENT * np.bincount(expected, minlength=n_states)).any():
+        return None
+
     projection = kinetics.projection
-    model = TrainedModel(projection.mean, projection.matrix, training.layers, centres, lag, training.beta)
-    settled = settled_states(scores, model.ood_threshold)
-    model = replace(model, pairs=connected_pairs(data, scores, settled, kinetics.microstates.labels))
-    bottoms, cores = find_cores(projection.kinetic_map(kinetics.components), scores, settled, n_states)
-    barriers = {pair: calibrate(data, scores, cores, model, pair) for pair in model.pairs}
+    settled = settled_states(scores, sphere.ood_threshold(centres))
+    pairs = connected_pairs(data, scores, settled, kinetics.microstates.labels)
+    model = TrainedModel(
+        projection.mean, projection.matrix, training.layers, centres, lag, training.beta, pairs
+    )
+    points = projection.kinetic_map(kinetics.components)
+    bottoms, cores = find_cores(points, scores, settled, n_states)
+    landscape = Landscape(
+        data, scores, centres, points, cores, kinetics.markov_model.flux_between(memberships)
+    )
+    barriers = {pair: calibrate(landscape, pair) for pair in pairs}
     return FitResult(
-        model, training.vamp2, notes + training.notes, lag * kinetics.markov_model.timescales,
-        training.vamp2_curve, training.dispersion_curve, data, scores, bottoms, barriers,
-    )  # fmt: skip
+        model=model,
+        vamp2=training.held_out_vamp2,
+        notes=[*notes.training(training, plan), *notes.barriers(barriers, n_states)],
+        timescales=lag * kinetics.markov_model.timescales,
+        vamp2_curve=[each.vamp2 for each in training.history],
+        dispersion_curve=[each.dispersion for each in training.history],
+        _data=data,
+        _scores=scores,
+        _bottoms=bottoms,
+        _barriers=barriers,
+    )
+
+
+def _find_centres(embeddings: np.ndarray, states: np.ndarray, n_states: int) -> tuple[np.ndarray, Scores]:
+    """The mean direction of each state, first as given and then as the centres themselves divide the frames."""
+    for _ in range(2):
+        centres = sphere.mean_directions(embeddings, states, n_states).astype(np.float32)
+        scores = score_embeddings(embeddings, centres)
+        states = scores.states
+    return centres, scores
 
 
 def _check_enough(data: Trajectories, lag: int, n_states: int) -> None:
@@ -83,10 +144,9 @@ def _check_enough(data: Trajectories, lag: int, n_states: int) -> None:
         )
 
 
-def _one_state(data: Trajectories, lag: int, kinetics: Kinetics, notes: list[str]) -> FitResult:
+def _one_state(data: Trajectories, lag: int, kinetics: Kinetics, said: list[str]) -> FitResult:
     model = TrainedModel.one_state(data.n_features, lag)
     scores = score_embeddings(np.repeat(model.centres, len(data), axis=0), model.centres)
     bottoms = np.array([find_bottom(kinetics.projection.kinetic_map(kinetics.components))])
-    return FitResult(
-        model, 1.0, notes, lag * kinetics.markov_model.timescales, [], [], data, scores, bottoms, {}
-    )
+    timescales = lag * kinetics.markov_model.timescales
+    return FitResult(model, 1.0, said, timescales, [], [], data, scores, bottoms, {})

@@ -1,19 +1,20 @@
 """A first, coarse look at the kinetics: the lag, the number of states, and roughly where they are."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tsdar.clustering import Microstates, cluster
 from tsdar.errors import InputError
 from tsdar.lagged_data import Pairs, Trajectories
-from tsdar.markov_model import MarkovModel, estimate_markov_model
+from tsdar.markov_model import MarkovModel, between_two, estimate_markov_model
 from tsdar.projection import Projection, find_projection
 
 MAX_MICROSTATES = 200
 PAIRS_PER_MICROSTATE = 25
 MAX_STATES = 8  # when the number is chosen from the data
 MIN_GAP = 4.0  # diffusion without a barrier gives 2 in a harmonic well, and 4 in a flat one
+MIN_STAY = 6.0  # relaxation times spent in a state, below which it may be a trajectory that lingered
 LAG_TOLERANCE = 1.3
 
 
@@ -25,13 +26,14 @@ class Kinetics:
     markov_model: MarkovModel
 
     def memberships(self, n_states: int) -> np.ndarray:
-        """(microstates, n_states)."""
+        """(microstates, n_states), with at most two states in a row."""
         if n_states > len(self.microstates.centres):
             raise InputError(
                 f"The data has only {len(self.microstates.centres)} distinct conformations, "
                 f"too few for {n_states} states. Ask for fewer states."
             )
-        return self.markov_model.memberships(n_states)
+        memberships = self.markov_model.memberships(n_states)
+        return between_two(memberships, self.markov_model.flux_between(memberships))
 
 
 def survey(data: Trajectories, pairs: Pairs, n_states: int | None, rng: np.random.Generator) -> Kinetics:
@@ -42,16 +44,21 @@ def survey(data: Trajectories, pairs: Pairs, n_states: int | None, rng: np.rando
     return Kinetics(projection, components, microstates, estimate_markov_model(microstates, pairs))
 
 
-def gaps(model: MarkovModel) -> np.ndarray:
-    """Entry k is the ratio of timescale k to the next. What is faster than the lag counts as one lag."""
-    timescales = np.maximum(np.append(model.timescales, 0)[:MAX_STATES], 1)
+def gaps(model: MarkovModel, lag: int) -> np.ndarray:
+    """Entry k is the ratio of timescale k to the next, with both held to the range that the data resolves."""
+    slowest = max(model.visits.sum() / lag / 4, 1)  # what a single crossing halfway through would give
+    timescales = np.clip(np.append(model.timescales, 0)[:MAX_STATES], 1, slowest)
     return timescales[:-1] / timescales[1:]
 
 
-def count_states(model: MarkovModel) -> int:
+def count_states(model: MarkovModel, lag: int) -> int:
     """One more than the number of timescales above the last clear gap."""
-    clear = np.flatnonzero(gaps(model) >= MIN_GAP)
-    return int(clear[-1]) + 2 if len(clear) else 1
+    for n_states in np.flatnonzero(gaps(model, lag) >= MIN_GAP)[::-1] + 2:
+        stays = np.bincount(model.memberships(n_states).argmax(axis=1), model.visits, n_states) / lag
+        relaxation = max(np.append(model.timescales, 0)[n_states - 1], 1)
+        if stays.min() >= MIN_STAY * relaxation:
+            return int(n_states)
+    return 1
 
 
 def choose_lag(data: Trajectories, n_states: int | None, rng: np.random.Generator) -> tuple[int, Kinetics]:
@@ -61,18 +68,18 @@ def choose_lag(data: Trajectories, n_states: int | None, rng: np.random.Generato
     kinetics = survey(data, data.pairs(lag), n_states, rng)
     while 2 * lag <= longest:
         doubled = estimate_markov_model(kinetics.microstates, data.pairs(2 * lag))
-        if not _is_better(doubled, kinetics.markov_model, n_states):
+        if not _is_better(doubled, kinetics.markov_model, lag, n_states):
             break
         lag *= 2
-        kinetics = Kinetics(kinetics.projection, kinetics.components, kinetics.microstates, doubled)
+        kinetics = replace(kinetics, markov_model=doubled)
         if lag >= 8 * surveyed_at:
             kinetics, surveyed_at = survey(data, data.pairs(lag), n_states, rng), lag
     return lag, kinetics
 
 
-def _is_better(doubled: MarkovModel, current: MarkovModel, n_states: int | None) -> bool:
+def _is_better(doubled: MarkovModel, current: MarkovModel, lag: int, n_states: int | None) -> bool:
     """Whether the fastest process between states still slows down with the lag, and stays well above it."""
-    process = max(n_states or max(count_states(current), count_states(doubled)), 2) - 2
+    process = max(n_states or max(count_states(current, lag), count_states(doubled, 2 * lag)), 2) - 2
     if process >= len(current.timescales):
         return False
     resolved = doubled.timescales[process] > 2 * MIN_GAP

@@ -14,10 +14,19 @@ from tsdar.lagged_data import Pairs
 
 @dataclass(frozen=True)
 class MarkovModel:
-    populations: np.ndarray  # (microstates,)
+    flux: np.ndarray  # (microstates, microstates) at equilibrium, summing to one
     timescales: np.ndarray  # in lags, slowest first
     eigenvectors: np.ndarray  # (microstates, processes), right eigenvectors; the first is constant
     visits: np.ndarray  # (microstates,) pairs that start in each
+
+    @property
+    def populations(self) -> np.ndarray:
+        return self.flux.sum(axis=1)
+
+    def flux_between(self, memberships: np.ndarray) -> np.ndarray:
+        """(states, states), with each microstate counted in its likeliest state."""
+        members = np.eye(memberships.shape[1])[memberships.argmax(axis=1)]
+        return members.T @ self.flux @ members
 
     def memberships(self, n_states: int) -> np.ndarray:
         """(microstates, n_states), by the inner simplex of PCCA+ (Deuflhard and Weber, 2005)."""
@@ -30,8 +39,35 @@ class MarkovModel:
             vertices.append(int((residual**2).sum(axis=1).argmax()))
             direction = residual[vertices[-1]] / np.linalg.norm(residual[vertices[-1]])
             residual = residual - np.outer(residual @ direction, direction)
-        memberships = np.clip(basis @ np.linalg.pinv(basis[vertices]), 1e-9, None)
+        # The vertices are extremes: move each halfway to its state's mean, where TS-DAR has the centre.
+        states = (basis @ np.linalg.pinv(basis[vertices])).argmax(axis=1)
+        members = np.eye(n_states)[states].T * self.populations
+        means = members @ basis / np.maximum(members.sum(axis=1, keepdims=True), 1e-300)
+        memberships = np.clip(basis @ np.linalg.pinv((basis[vertices] + means) / 2), 1e-9, None)
         return memberships / memberships.sum(axis=1, keepdims=True)
+
+
+def state_committors(flux: np.ndarray, pair: tuple[int, int]) -> np.ndarray:
+    """For each state, the chance of meeting the pair's second state before its first."""
+    identity = np.eye(len(flux))
+    moves = (flux + 1e-300) * (1 - identity)
+    equations = identity - moves / moves.sum(axis=1, keepdims=True)
+    equations[list(pair)] = identity[list(pair)]
+    return np.linalg.lstsq(equations, identity[pair[1]])[0]
+
+
+def between_two(memberships: np.ndarray, flux: np.ndarray) -> np.ndarray:
+    """Keeps each row's two likeliest states, and shares the others out by which of the two they lead to.
+
+    Otherwise a barrier with two states on its far side would seem to belong mostly to the near one.
+    """
+    likeliest = np.sort(np.argsort(memberships, axis=1)[:, -2:], axis=1)
+    reduced = np.zeros_like(memberships)
+    for i, j in np.unique(likeliest, axis=0).tolist():
+        rows = (likeliest == (i, j)).all(axis=1)
+        reduced[rows, j] = memberships[rows] @ state_committors(flux, (i, j))
+        reduced[rows, i] = 1 - reduced[rows, j]
+    return reduced
 
 
 def estimate_markov_model(microstates: Microstates, pairs: Pairs) -> MarkovModel:
@@ -43,7 +79,7 @@ def estimate_markov_model(microstates: Microstates, pairs: Pairs) -> MarkovModel
     root = np.sqrt(populations)
     values, vectors = np.linalg.eigh(flux / np.outer(root, root))
     values = np.clip(values[::-1][1:], 1e-9, 1 - 1e-13)
-    return MarkovModel(populations, -1 / np.log(values), vectors[:, ::-1] / root[:, None], counts.sum(axis=1))
+    return MarkovModel(flux, -1 / np.log(values), vectors[:, ::-1] / root[:, None], counts.sum(axis=1))
 
 
 def _connected(counts: np.ndarray, centres: np.ndarray) -> np.ndarray:

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from tsdar.errors import InputError
-from tsdar.sphere import FLOOR
 from tsdar.trained_model import Layer
+
+HEAD_GAIN = 2.5  # a centre then has a softmax output of about 0.9 for its own state
 
 
 def choose_device(requested: str | torch.device | None = None) -> torch.device:
@@ -59,8 +60,7 @@ class Network(nn.Module):
     @torch.no_grad()
     def point_head_at(self, centres: np.ndarray) -> None:
         """Makes the outputs memberships of the states with these centres."""
-        sharpness = np.log1p(1 / FLOOR) * (self.n_states - 1) / self.n_states
-        self.head.weight.copy_(torch.as_tensor(centres * sharpness / self.scale))
+        self.head.weight.copy_(torch.as_tensor(centres * HEAD_GAIN / self.scale))
         self.head.bias.zero_()
 
     def export_layers(self) -> list[Layer]:

@@ -4,7 +4,7 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, one_hot
+from torch.nn.functional import normalize
 
 TEMPERATURE = 0.1  # σ of Eq. 2
 CENTRE_MEMORY = 0.5  # θ of Eq. 5
@@ -58,10 +58,9 @@ def least_dispersion(n_states: int, temperature: float = TEMPERATURE) -> float:
     return -1 / (n_states - 1) / temperature
 
 
-def batch_centres(embeddings: Tensor, states: Tensor, n_states: int, weights: Tensor | None = None) -> Tensor:
-    """The mean direction of each state; zero for a state that has no frame here."""
-    members = one_hot(states, n_states).to(embeddings.dtype).T
-    return normalize((members if weights is None else members * weights) @ embeddings, dim=1)
+def batch_centres(embeddings: Tensor, members: Tensor) -> Tensor:
+    """The mean direction of each state, by weights (frames, states); zero for a state with no frame here."""
+    return normalize(members.to(embeddings.dtype).T @ embeddings, dim=1)
 
 
 def move_centres(centres: Tensor, towards: Tensor, memory: float = CENTRE_MEMORY) -> Tensor:

@@ -8,18 +8,27 @@ from tsdar.kinetics import Kinetics
 from tsdar.lagged_data import Pairs, Trajectories
 
 HELD_OUT_EVERY = 5  # blocks
+MIN_HELD_OUT = 5  # pairs of a state
+MONITORED_PAIRS = 30_000
+MIN_SHARE = 0.01  # of the weight in the loss, for any state
 
 
 @dataclass(frozen=True)
 class SamplingPlan:
     training: Pairs
     held_out: Pairs
-    chances: np.ndarray  # of drawing each training pair
-    weights: np.ndarray  # that a drawn pair has in the loss
+    unseen: list[int]  # states too rare to have frames held out
+    monitored: Pairs  # judge training: held-out pairs, and training pairs of the unseen states
+    by_origin: np.ndarray  # indices into `training`, sorted by the microstate that the pair starts in
+    visits: np.ndarray  # (microstates,) training pairs that start in each
+    chances: np.ndarray  # (microstates,) of drawing one of those pairs
+    weights: np.ndarray  # (microstates,) that a drawn pair has in VAMP-2
 
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Indices into `training`, in random order."""
-        return rng.permutation(np.repeat(np.arange(len(self.chances)), rng.multinomial(count, self.chances)))
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Pairs:
+        origins = np.repeat(np.arange(len(self.visits)), rng.multinomial(np.prod(shape), self.chances))
+        origins = rng.permutation(origins).reshape(shape)
+        within = (rng.random(shape) * self.visits[origins]).astype(int)
+        return self.training[self.by_origin[(np.cumsum(self.visits) - self.visits)[origins] + within]]
 
 
 def plan_sampling(
@@ -29,24 +38,36 @@ def plan_sampling(
     labels, states = kinetics.microstates.labels, memberships.argmax(axis=1)
     training, held_out = hold_out_blocks(data, lag, states[labels], rng)
     origins = labels[training.starts]
-    visits = np.maximum(np.bincount(origins, minlength=len(states)), 1)
-
-    def per_state(amounts: np.ndarray) -> np.ndarray:
-        return amounts / np.bincount(states, amounts)[states] / (states.max() + 1)
+    visits = np.bincount(origins, minlength=len(states))
 
     # Every state is drawn equally often, and barriers far more often than they are visited.
+    evened = np.sqrt(visits) / np.maximum(np.bincount(states, np.sqrt(visits)), 1)[states]
     on_barrier = visits * np.maximum(0.9 - memberships.max(axis=1), 0)
-    draws = per_state(np.sqrt(visits)) + 0.5 * on_barrier / max(on_barrier.sum(), 20)
-    chances = (draws / visits)[origins]
-    # The weights restore equilibrium within each state, without which VAMP-2 misplaces the barrier.
-    weights = per_state(kinetics.markov_model.populations) / draws
-    return SamplingPlan(training, held_out, chances / chances.sum(), weights[origins].astype(np.float32))
+    chances = evened / evened.sum() + 0.5 * on_barrier / max(on_barrier.sum(), 20)
+    chances /= chances.sum()
+    # The weights restore equilibrium, without which VAMP-2 puts a barrier wherever frames are fewest.
+    weights = _lift_rare_states(kinetics.markov_model.populations, memberships) / np.maximum(chances, 1e-12)
+
+    sample = held_out.thinned(MONITORED_PAIRS)
+    sizes = np.bincount(states[labels[sample.starts]], minlength=memberships.shape[1])
+    unseen = np.flatnonzero(sizes < MIN_HELD_OUT)
+    extra = training[np.isin(states[origins], unseen)].thinned(MONITORED_PAIRS)
+    monitored = Pairs(np.append(sample.starts, extra.starts), np.append(sample.ends, extra.ends))
+    by_origin = np.argsort(origins.astype(np.int16), kind="stable")  # a radix sort, for so small a type
+    return SamplingPlan(training, held_out, unseen.tolist(), monitored, by_origin, visits, chances, weights)
+
+
+def _lift_rare_states(populations: np.ndarray, memberships: np.ndarray) -> np.ndarray:
+    """Gives a rare state enough weight to count. Only its inside gains, so its barriers stay in place."""
+    inside = np.where(memberships.max(axis=1) > 0.9, memberships.argmax(axis=1), memberships.shape[1])
+    totals = np.bincount(inside, populations)[inside]
+    return np.where(inside < memberships.shape[1], np.maximum(MIN_SHARE / totals, 1), 1) * populations
 
 
 def hold_out_blocks(
     data: Trajectories, lag: int, states: np.ndarray, rng: np.random.Generator
 ) -> tuple[Pairs, Pairs]:
-    """Training and held-out pairs that share no frame. A state seen in few blocks is all kept for training."""
+    """Training and held-out pairs that share no frame. A state seen in few blocks is never held out."""
     length = max(5 * lag, min(max(50, len(data) // 2000), len(data) // 20))
     blocks_in = np.maximum(data.lengths // length, 1)
     position = np.arange(len(data)) - data.offsets[data.owners]

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-FLOOR = 0.02  # a membership below this hardly moves a frame off its centre
-
 
 def normalised(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
@@ -31,12 +29,12 @@ def even_centres(n_states: int, dimension: int) -> np.ndarray:
 
 
 def place_memberships(memberships: np.ndarray, dimension: int) -> np.ndarray:
-    """Embeddings whose softmax against `even_centres` gives back about these memberships."""
+    """Embeddings that mix the `even_centres` in these proportions."""
     n_states = memberships.shape[1]
-    logits = np.log1p(memberships / FLOOR) / np.log1p(1 / FLOOR)
-    points = logits @ even_centres(n_states, dimension)
+    points = memberships @ even_centres(n_states, dimension)
     if n_states == 2:  # opposite centres: go round the circle, not through its middle
-        points[:, 1] = np.sqrt(np.maximum(1 - points[:, 0] ** 2, 0))
+        angles = np.pi * memberships[:, 1]
+        points[:, 0], points[:, 1] = np.cos(angles), np.sin(angles)
     return normalised(points)
 
 

@@ -1,19 +1,29 @@
 """Gradient steps on the TS-DAR loss. `tsdar.fit` and the tutorial's classes both train through this."""
 
-from collections.abc import Callable, Iterable
-from typing import Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import mse_loss, normalize, one_hot
 from torch.optim.adam import adam
 
 from tsdar import objectives
 from tsdar.network import Network
 
+PULL = 0.1  # towards a guide's targets, beside VAMP-2
+
 
 class Optimizer(Protocol):
     def step(self) -> object: ...
+
+
+class Guide(NamedTuple):
+    """What a Markov model says about the first frames of a batch."""
+
+    weights: Tensor  # that restore equilibrium
+    members: Tensor  # (frames, states): each frame's weight in the centre of its state
+    targets: Tensor  # embeddings
 
 
 class Adam:
@@ -33,6 +43,8 @@ class Adam:
             for each, state in zip(self.parameters, self.state, strict=True)
             if each.grad is not None
         ]
+        if not active:
+            return
         parameters, gradients, means, squares, steps = map(list, zip(*active, strict=True))
         adam(
             parameters, gradients, means, squares, [], steps, fused=True, amsgrad=False, maximize=False,
@@ -46,58 +58,49 @@ class Trainer:
     def __init__(
         self,
         network: Network,
-        optimizer: Optimizer,
+        optimizers: Sequence[Optimizer],
         score: Callable[..., Tensor] = objectives.vamp2,
         centre_memory: float = objectives.CENTRE_MEMORY,
         temperature: float = objectives.TEMPERATURE,
     ) -> None:
-        self.network, self.optimizer, self.score = network, optimizer, score
+        self.network, self.optimizers, self.score = network, optimizers, score
         self.centre_memory, self.temperature = centre_memory, temperature
         self.centres = torch.zeros_like(network.head.weight)
         self._parameters = list(network.parameters())
 
-    def step(
-        self,
-        frames: Tensor,
-        beta: float,
-        weights: Tensor | None = None,
-        targets: Tensor | None = None,
-        pull: float = 0.0,
-    ) -> tuple[Tensor, Tensor]:
-        """One step on −VAMP-2 + β · dispersion; returns both terms, the second as zero if β is.
-
-        With `targets`, the first frames are also drawn towards those embeddings, with strength `pull`.
-        """
-        size = len(frames) // 2
+    def step(self, frames: Tensor, beta: float, guide: Guide | None = None) -> tuple[Tensor, Tensor]:
+        """One step on −VAMP-2 + β · dispersion. Returns both terms; the second is zero if β is."""
         encoded = self.network.encoder(frames)
         embeddings = normalize(encoded, dim=1)
         outputs = self.network.classify(embeddings)
-        score = self._score_outputs(outputs, weights)
+        score = self._score_outputs(outputs, guide.weights if guide else None)
         loss, spread = -score, torch.zeros_like(score)
         if beta:
-            states = outputs[:size].detach().max(dim=1).indices
-            seen = objectives.batch_centres(embeddings[:size], states, self.network.n_states, weights)
+            seen = self._centres_of(embeddings, outputs, guide.members if guide else None)
             centres = objectives.move_centres(self.centres, seen, self.centre_memory)
             spread = objectives.dispersion(centres, self.temperature)
             loss, self.centres = loss + beta * spread, centres.detach()
-        if targets is not None:
-            loss = loss + pull * torch.nn.functional.mse_loss(encoded[:size], targets)
+        if guide:  # VAMP-2 hardly feels frames on a high barrier, and would let them drift
+            loss = loss + PULL * mse_loss(encoded[: len(guide.targets)], guide.targets)
         self._descend(loss)
         return score.detach(), spread.detach()
 
     def imitate(self, frames: Tensor, targets: Tensor) -> None:
-        """One step towards given embeddings: a start from which no state is merged or empty."""
-        self._descend(torch.nn.functional.mse_loss(self.network.encoder(frames), targets))
+        """One step towards given embeddings, for a start in which no state is merged or empty."""
+        self._descend(mse_loss(self.network.encoder(frames), targets))
 
     @torch.no_grad()
-    def evaluate(self, frames: Tensor, weights: Tensor | None = None) -> tuple[float, Tensor]:
+    def evaluate(self, frames: Tensor, members: Tensor | None = None) -> tuple[float, Tensor]:
         """The VAMP-2 score of a batch, and the centres of its states."""
-        size = len(frames) // 2
         embeddings = torch.cat([self.network.embed(piece) for piece in frames.split(8192)])
         outputs = self.network.classify(embeddings)
-        states = outputs[:size].max(dim=1).indices
-        centres = objectives.batch_centres(embeddings[:size], states, self.network.n_states, weights)
-        return float(self._score_outputs(outputs, weights)), centres
+        return float(self._score_outputs(outputs, None)), self._centres_of(embeddings, outputs, members)
+
+    def _centres_of(self, embeddings: Tensor, outputs: Tensor, members: Tensor | None) -> Tensor:
+        size = len(embeddings) // 2
+        if members is None:
+            members = one_hot(outputs[:size].detach().max(dim=1).indices, self.network.n_states)
+        return objectives.batch_centres(embeddings[:size], members)
 
     def _score_outputs(self, outputs: Tensor, weights: Tensor | None) -> Tensor:
         before, after = outputs[:, :-1].chunk(2)  # outputs sum to one, so the last adds nothing
@@ -107,4 +110,5 @@ class Trainer:
         for parameter in self._parameters:
             parameter.grad = None
         loss.backward()
-        self.optimizer.step()
+        for optimizer in self.optimizers:
+            optimizer.step()

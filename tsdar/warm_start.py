@@ -36,10 +36,8 @@ def number_states(
     return memberships[:, order]
 
 
-def inherited_layers(data: Trajectories, kinetics: Kinetics, previous: TrainedModel | None) -> list[Layer]:
+def inherited_layers(data: Trajectories, kinetics: Kinetics, previous: TrainedModel) -> list[Layer]:
     """The earlier network, with its first layer rewritten for the new components."""
-    if previous is None or previous.n_states == 1:
-        return []
     frames = evenly(len(data), 2000)
     weight, bias = previous.layers[0]
     wanted = project(data.take(frames), previous.mean, previous.projection) @ weight.T + bias

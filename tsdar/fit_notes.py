@@ -1,0 +1,84 @@
+"""The sentences in which `tsdar.fit` reports what it chose, and why."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tsdar.calibration import Barrier
+from tsdar.kinetics import MIN_GAP, Kinetics, gaps
+from tsdar.lagged_data import Trajectories
+from tsdar.markov_model import MarkovModel
+from tsdar.sampling_plan import SamplingPlan
+
+if TYPE_CHECKING:
+    from tsdar.training import Training
+
+NEAR_GAP = 2.5
+FEW_VISITS = 20
+
+
+def chosen_lag(lag: int) -> str:
+    frames = "1 frame" if lag == 1 else f"{lag} frames"
+    return f"The lag is {frames}: twice that would not resolve the slow processes better in this data."
+
+
+def components(data: Trajectories, kinetics: Kinetics) -> list[str]:
+    kept = kinetics.components.shape[1]
+    if kept == data.n_features:
+        return []
+    return [f"The {data.n_features} features were reduced to their {kept} slowest independent combinations."]
+
+
+def number_of_states(model: MarkovModel, lag: int, n_states: int, chosen: bool) -> str:
+    shown = ", ".join(f"{lag * timescale:.3g}" for timescale in model.timescales[: n_states + 1])
+    timescales = f"the slowest implied timescales ({shown} frames)"
+    ratios = gaps(model, lag)
+    if not chosen:
+        return f"The number of states was set to {n_states}, with {timescales} for comparison."
+    if n_states == 1:
+        return f"One state, no barrier crossed yet: {timescales} show no lasting second state."
+    sentence = (
+        f"{n_states} states: {timescales} fall {ratios[n_states - 2]:.1f}-fold after number {n_states - 1}."
+    )
+    near = np.flatnonzero((ratios >= NEAR_GAP) & (ratios < MIN_GAP)) + 2
+    if (near > n_states).any():
+        sentence += f" A weaker gap suggests that {near[near > n_states][0]} states are worth a try."
+    return sentence
+
+
+def training(outcome: "Training", plan: SamplingPlan) -> list[str]:
+    if outcome.centres_are_even:
+        why = "at which dispersion is at its minimum and VAMP-2 holds"
+    else:
+        why = "which leaves the centres somewhat uneven; more would cost VAMP-2 or exceed the range tried"
+    sentences = [
+        f"β is {outcome.beta:.2g}, {why}.",
+        f"Training stopped after stage {len(outcome.history) - 1}, with VAMP-2 at {outcome.held_out_vamp2:.3f}.",
+    ]
+    if not plan.held_out:
+        return [
+            *sentences,
+            "There were too few frames to hold any out, so that score is on the training data.",
+        ]
+    return sentences + [
+        f"State {state} has too few visits to hold any out, so that score leaves it out."
+        for state in plan.unseen
+    ]
+
+
+def barriers(found: dict[tuple[int, int], Barrier], n_states: int) -> list[str]:
+    sentences = []
+    for (i, j), barrier in found.items():
+        if barrier.visits < FEW_VISITS:
+            basis = f"only {barrier.visits} outcomes, so it rests mostly on the OOD score"
+        else:
+            basis = (
+                f"{barrier.visits} outcomes, which put the OOD peak at committor {barrier.peak_committor:.2f}"
+            )
+        sentences.append(f"The transition state between {i} and {j} was calibrated on {basis}.")
+    linked = {state for pair in found for state in pair}
+    return sentences + [
+        f"No trajectory enters or leaves state {state}, so it has no transition state yet."
+        for state in range(n_states)
+        if state not in linked
+    ]
