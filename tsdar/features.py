@@ -41,14 +41,16 @@ def minimum_image(vectors: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     return shortest
 
 
-def _gatherer(rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+def _gatherer(tuples: list[list[int]]) -> Callable[[np.ndarray], np.ndarray]:
     """For tuples of atoms (n, k), a function from (frames, atoms, 3) to (k, 3, n, frames).
 
     With frames last, arithmetic runs over long contiguous rows, several times faster than over triples.
     """
-    used, places = np.unique(rows, return_inverse=True)
+    rows = np.fromiter(itertools.chain.from_iterable(tuples), int).reshape(len(tuples), -1)
+    is_used = np.bincount(rows.ravel()) > 0
+    used, places = np.flatnonzero(is_used), is_used.cumsum() - 1
     columns = (3 * used + np.arange(3)[:, None]).ravel()
-    picks = places.reshape(rows.shape).T[:, None] + len(used) * np.arange(3)[:, None]
+    picks = places[rows].T[:, None] + len(used) * np.arange(3)[:, None]
     return lambda xyz: np.ascontiguousarray(xyz.reshape(len(xyz), -1).T[columns]).take(picks, axis=0)
 
 
@@ -75,11 +77,15 @@ class Dihedrals(_Stored):
     atoms: list[Annotated[list[Row], Field(min_length=4, max_length=4)]]
 
     @property
+    def width(self) -> int:
+        return 2 * len(self.atoms)
+
+    @property
     def names(self) -> list[str]:
         return [f"{function} {label}" for label in self.labels for function in ("sin", "cos")]
 
     def kernel(self) -> Kernel:
-        gather = _gatherer(np.array(self.atoms))
+        gather = _gatherer(self.atoms)
 
         def compute(xyz: np.ndarray, boxes: np.ndarray | None) -> np.ndarray:
             first, axis, last = np.diff(gather(xyz), axis=0)
@@ -103,11 +109,15 @@ class Distances(_Stored):
     contact_cutoff_nm: float | None = Field(None, gt=0)
 
     @property
+    def width(self) -> int:
+        return len(self.atoms)
+
+    @property
     def names(self) -> list[str]:
         return [f"{'contact' if self.contact_cutoff_nm else 'distance'} {label}" for label in self.labels]
 
     def kernel(self) -> Kernel:
-        gather = _gatherer(np.array(self.atoms))
+        gather = _gatherer(self.atoms)
         periodic = np.flatnonzero(self.periodic)
 
         def compute(xyz: np.ndarray, boxes: np.ndarray | None) -> np.ndarray:
@@ -139,6 +149,10 @@ class Coordinates(_Stored):
     fit: list[Row] = []
     reference: list[Annotated[list[float], Field(min_length=3, max_length=3)]] = []  # centred on the origin
     molecules: list[NonNegativeInt] = []  # of `fit`, then of `atoms`; the others are imaged around number 0
+
+    @property
+    def width(self) -> int:
+        return len(self.axes) * len(self.atoms)
 
     @property
     def names(self) -> list[str]:
@@ -193,7 +207,7 @@ class FeatureSet(_Stored):
             raise ValueError(
                 f"expected coordinates of shape (frames, {self.solute_atoms}, 3), not {xyz.shape}"
             )
-        widths = [len(group.names) for group in self.groups]
+        widths = [group.width for group in self.groups]
         features = np.empty((len(xyz), sum(widths)), np.float32)
         for group, width, end in zip(self.groups, widths, itertools.accumulate(widths), strict=True):
             kernel = group.kernel()

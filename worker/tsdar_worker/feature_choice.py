@@ -58,7 +58,7 @@ def choose_features(
     groups: list[FeatureGroup] = []
     for request in [FeatureRequest(kind="auto")] if spec == "auto" else spec:
         groups += _fulfil(request, solute, selector)
-        _refuse_too_many(sum(len(group.names) for group in groups))
+        _refuse_too_many(sum(group.width for group in groups))
     return FeatureSet(solute_atoms=len(topology.solute), groups=groups, description=_describe(groups))
 
 

@@ -80,22 +80,23 @@ def test_an_xtc_frame_longer_than_its_atoms_allow_never_reaches_the_decoder(run,
         opened(path, run, interval_ps=1.0)
 
 
-def test_trr_frames_that_hold_only_velocities_are_left_out(run, opened, coordinates, tmp_path):
+@pytest.mark.parametrize("every", [2, 5])
+def test_trr_frames_that_hold_only_velocities_are_left_out(run, opened, coordinates, tmp_path, every):
     with TRRFile(str(tmp_path / "run"), "w") as file:
         for frame, xyz in enumerate(run.xyz):
             file.write(
-                None if frame % 2 else xyz,
+                None if frame % every else xyz,
                 -xyz,
                 None,
                 run.unitcell_vectors[0],
                 500 * frame,
-                frame / 2,
+                frame / every,
                 0.0,
                 22,
             )
     trajectory = opened(tmp_path / "run", run)
     assert trajectory.interval_ps == 1.0
-    np.testing.assert_array_equal(coordinates(trajectory), run.xyz[::2])
+    np.testing.assert_array_equal(coordinates(trajectory), run.xyz[::every])
 
 
 @pytest.mark.parametrize("flavour", ["NETCDF3_CLASSIC", "NETCDF3_64BIT_DATA", "NETCDF4"])

@@ -82,8 +82,7 @@ class DcdSource(Source):
             raise truncated(start + int(damaged.argmax()))
         xyz = np.empty((len(records), self.atoms, 3), np.float32)
         for axis in range(3):
-            xyz[:, :, axis] = records["axes"]["values"][:, axis]
-        xyz *= np.float32(0.1)
+            np.multiply(records["axes"]["values"][:, axis], np.float32(0.1), out=xyz[:, :, axis])
         if not self._has_cell:
             return Frames(xyz, None, None)
 

@@ -163,7 +163,8 @@ class Trajectory:
             )
 
         xyz = read.xyz
-        if not -LARGEST_COORDINATE_NM < xyz.min() <= xyz.max() < LARGEST_COORDINATE_NM:
+        # The sum of squares clears nearly every chunk, in one quick pass.
+        if not (np.vdot(xyz, xyz) < LARGEST_COORDINATE_NM**2 or np.abs(xyz).max() < LARGEST_COORDINATE_NM):
             frame = start + (np.abs(xyz) < LARGEST_COORDINATE_NM).all(axis=(1, 2)).argmin()
             raise InputError(
                 f"has NaN or enormous coordinates in frame {frame * self.stride:,}: the simulation blew up. "
