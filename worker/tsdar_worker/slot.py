@@ -12,6 +12,7 @@ from importlib import import_module
 from distributed import get_worker
 
 from tsdar.errors import InputError
+from tsdar.records import Record
 from tsdar_worker.link import Link, Withdrawn
 from tsdar_worker.messages import PREPARED_BLOB, Failure, TaskKind
 from tsdar_worker.prepared import PreparedSystem
@@ -47,7 +48,7 @@ def run_task(link: Link, kind: TaskKind, task_id: str) -> Failure | None:
     job = Job(task_id, link, _Pulse())
     try:
         job.pulse()
-        result = import_module(f"tsdar_worker.tasks.{_MODULES[kind]}").run(job, link.order(task_id))
+        result = perform(kind, job, link.order(task_id))
         link.finish(task_id, result, time.monotonic() - began)
     except Withdrawn:
         pass
@@ -58,6 +59,10 @@ def run_task(link: Link, kind: TaskKind, task_id: str) -> Failure | None:
     finally:
         faulthandler.cancel_dump_traceback_later()
     return None
+
+
+def perform(kind: TaskKind, job: Job, packed_order: bytes) -> Record:
+    return import_module(f"tsdar_worker.tasks.{_MODULES[kind]}").run(job, packed_order)
 
 
 @lru_cache(maxsize=4)

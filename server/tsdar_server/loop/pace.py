@@ -12,7 +12,10 @@ from tsdar_server.db.tables import CampaignRow
 
 BUNDLE_S = 1.5  # long enough to outlast a task's overhead, short enough for seeds to follow results
 MOST_SEGMENTS_PER_BUNDLE = 32
-ANALYSIS_S = 8.0
+ANALYSIS_S = 6.0
+DYNAMICS_PER_ANALYSIS = 5
+FIRST_ROUND_SEGMENTS = 8
+FEWEST_ROUNDS = 10  # in a budget that is spent too soon for the cost of analysis to matter
 # Seconds per step on each platform: (for the step, for each atom).
 STEP_COSTS = {"Reference": (0.0, 6e-7), "CPU": (1.5e-4, 3.5e-6)}
 GPU_STEP_COST = (4e-5, 1e-8)
@@ -36,10 +39,21 @@ class Pace:
         young = segments_so_far // (4 * self.bundles_under_way)
         return max(1, min(round(BUNDLE_S / self.segment_s), MOST_SEGMENTS_PER_BUNDLE, young))
 
+    def frames_between_rounds(self, analysed_frames: int) -> float:
+        """Half as many again; but up to three times as many while that is less than an analysis is worth."""
+        worth = min(self._frames_in(DYNAMICS_PER_ANALYSIS * ANALYSIS_S), self.budget_frames / FEWEST_ROUNDS)
+        if not analysed_frames:
+            return min(FIRST_ROUND_SEGMENTS * self.frames_per_segment, worth)
+        return max(analysed_frames / 2, min(3 * analysed_frames, worth))
+
     def analysis_delay(self, segments_so_far: int) -> int:
         """How many segments the other slots are given to get on with while a round is analysed."""
-        meanwhile = min(math.ceil(ANALYSIS_S * (self.slots - 1) / self.segment_s), segments_so_far // 2)
+        frames = min(self._frames_in(ANALYSIS_S * (self.slots - 1)), self.budget_frames / (2 * FEWEST_ROUNDS))
+        meanwhile = min(math.ceil(frames / self.frames_per_segment), 2 * segments_so_far)
         return meanwhile + self.bundle_size(segments_so_far)
+
+    def _frames_in(self, slot_seconds: float) -> float:
+        return slot_seconds / self.segment_s * self.frames_per_segment
 
 
 def pace_of(campaign: CampaignRow, slots: int) -> Pace | None:

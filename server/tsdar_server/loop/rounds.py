@@ -8,9 +8,9 @@ from tsdar.findings import Analysis, TrainingSettings
 from tsdar_server import campaigns, systems
 from tsdar_server.db import blobs, pieces
 from tsdar_server.db.tables import CampaignRow, RoundRow, TaskRow
+from tsdar_server.loop.pace import Pace
 from tsdar_worker.messages import AnalyseOrder, Failure
 
-GROWTH = 0.5  # retrain when the data has grown by this fraction, or by a whole sample
 # The training sample: small while slots wait for it, and all that fits where analysis is the only job.
 SAMPLE_FRAMES, SAMPLE_BYTES = 100_000, 256 * 2**20
 ANALYSIS_ONLY_BYTES = 4 * 2**30
@@ -50,11 +50,15 @@ def unanalysed_frames(session: Session, campaign: CampaignRow) -> int:
     return campaign.taken_frames - (last.frames if last else 0)
 
 
-def due(session: Session, campaign: CampaignRow) -> bool:
-    if (last := latest(session, campaign)) is None:
-        return campaign.taken_frames > 0
-    new_frames = campaign.taken_frames - last.frames
-    return last.number == campaign.round and new_frames >= min(GROWTH * last.frames, _sample_frames(campaign))
+def due(session: Session, campaign: CampaignRow, pace: Pace) -> bool:
+    """Retraining is dear, so it waits for the data to grow: but by no more than a sample, to stay bounded."""
+    last = latest(session, campaign)
+    if last is not None and last.number != campaign.round:
+        return False
+    analysed = last.frames if last else 0
+    return campaign.taken_frames - analysed >= min(
+        pace.frames_between_rounds(analysed), _sample_frames(campaign)
+    )
 
 
 def start(session: Session, campaign: CampaignRow, delay: int) -> None:

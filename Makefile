@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: help install demo test lint format bench constraints
+
+help:  ## List these chores
+	@grep -E '^[a-z]+:.*##' Makefile | awk -F ':.*## ' '{printf "  make %-12s %s\n", $$1, $$2}'
+
+install: $(INSTALLED)  ## Make .venv, with the tested version of every dependency
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: install  ## Find the transition states of alanine dipeptide (about three minutes on two cores)
+	$(BIN)/tsdar run examples/alanine-dipeptide/campaign.toml
+
+test: install  ## Run the tests
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: install  ## Run ruff, mypy and import-linter
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install  ## Format the code
+	$(BIN)/ruff check --fix --quiet
+	$(BIN)/ruff format
+
+bench: install  ## Measure a campaign's throughput and start-up, each beside its baseline
+	$(BIN)/python benchmarks/throughput.py
+
+constraints:  ## Record the versions in .venv as the tested ones
+	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt

@@ -1,0 +1,123 @@
+"""A campaign's ns/day beside plain OpenMM's on the same machine, and how soon the command starts.
+
+Usage: python benchmarks/throughput.py [vacuum] [solvated] [--solvated-input FOLDER]
+"""
+
+import argparse
+import multiprocessing
+import os
+import shutil
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import openmm
+from dask.system import CPU_COUNT
+from openmm import app
+
+from tsdar_server.cli.inputs import read_inputs
+from tsdar_worker.systems.prepare import prepare_system
+
+EXAMPLE = Path(__file__).parent.parent / "examples" / "alanine-dipeptide"
+TSDAR = Path(sys.executable).with_name("tsdar")
+BASELINE_S = 15
+
+
+def plain_script(prepared, platform=None, barrier=None):
+    """ns/day of integrator.step alone. With no platform given, everything is OpenMM's default."""
+    system = openmm.XmlSerializer.deserialize(prepared.system_xml)
+    if prepared.boxes is not None:
+        system.addForce(openmm.MonteCarloBarostat(1, 300))
+    integrator = openmm.LangevinMiddleIntegrator(300, 1, 0.002)
+    chosen = platform and openmm.Platform.getPlatformByName(platform)
+    simulation = app.Simulation(prepared.topology.to_openmm(), system, integrator, chosen)
+    simulation.context.setPositions(prepared.positions[0])
+    simulation.minimizeEnergy(maxIterations=20)
+    simulation.context.setVelocitiesToTemperature(300)
+    if barrier:
+        barrier.wait()
+    steps, began = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - began) < BASELINE_S:
+        integrator.step(more := max(25, steps // 20))
+        steps += more
+    return steps * 2e-6 / elapsed * 86400
+
+
+def in_fresh_processes(count, *arguments):
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, context.Pool(count) as pool:
+        return sum(pool.starmap(plain_script, [(*arguments, manager.Barrier(count))] * count))
+
+
+def bare_steps_in_every_slot(prepared):
+    os.environ["OPENMM_CPU_THREADS"] = "1"
+    platforms = ["CPU", "Reference"] if len(prepared.topology.atoms) < 1000 else ["CPU"]
+    best = max(in_fresh_processes(CPU_COUNT, prepared, platform) for platform in platforms)
+    del os.environ["OPENMM_CPU_THREADS"]
+    return best
+
+
+def campaign(given, budget, out):
+    """ns/day from the first segment's start to the end of the last analysis, and the seconds before that."""
+    launched = time.time()
+    subprocess.run(
+        [TSDAR, "run", given, "--out", out, "--budget", budget], check=True, stdout=subprocess.DEVNULL
+    )
+    with closing(sqlite3.connect(out / "tsdar.db")) as database:
+        [(first,)] = database.execute("SELECT min(finished_at - seconds) FROM tasks WHERE kind = 'simulate'")
+        [(last,)] = database.execute("SELECT max(finished_at) FROM tasks")
+        [(simulated_ps,)] = database.execute("SELECT frames * frame_interval_ps FROM campaigns")
+    return simulated_ps / 1000 / (last - first) * 86400, first - launched
+
+
+def compare(name, given, budget, scratch):
+    inputs = read_inputs([given], {})
+    (folder := scratch / f"{name}-files").mkdir()
+    for path in inputs.files.values():
+        shutil.copy(path, folder)
+    prepared = prepare_system(folder, inputs.spec.system)
+    plain, bare = in_fresh_processes(1, prepared, None), bare_steps_in_every_slot(prepared)
+    ours, start_s = campaign(given, budget, scratch / name)
+    print(f"{name}: {len(prepared.topology.atoms):,} atoms, {budget}, {CPU_COUNT} slots")
+    print(f"  campaign                {ours:10,.1f} ns/day; first segment after {start_s:.1f} s")
+    print(f"  plain OpenMM script     {plain:10,.1f} ns/day; the campaign is {ours / plain:.2f} times that")
+    print(
+        f"  bare steps in all slots {bare:10,.1f} ns/day; the campaign is {ours / bare:.1%} of that",
+        flush=True,
+    )
+
+
+def help_seconds():
+    def once():
+        began = time.perf_counter()
+        subprocess.run([TSDAR, "--help"], check=True, stdout=subprocess.DEVNULL)
+        return time.perf_counter() - began
+
+    return statistics.median(once() for _ in range(9))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=["vacuum", "solvated"])
+    parser.add_argument("--solvated-input", type=Path, help="default: the example's molecule, in water")
+    options = parser.parse_args()
+    print(f"tsdar --help: {help_seconds():.2f} s")
+    with tempfile.TemporaryDirectory() as scratch:
+        if "vacuum" in options.cases:
+            compare("vacuum", EXAMPLE / "campaign.toml", "40 ns", Path(scratch))
+        if "solvated" in options.cases:
+            compare(
+                "solvated",
+                options.solvated_input or EXAMPLE / "alanine-dipeptide.pdb",
+                "100 ps",
+                Path(scratch),
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,93 @@
+"""`tsdar analyze`."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import mdtraj
+import numpy as np
+import pytest
+
+
+def results(out):
+    return json.loads((out / "results.json").read_text("utf-8"))
+
+
+@pytest.fixture(scope="module")
+def double_well(tmp_path_factory):
+    """Three runs in V = 4 (x² − 1)² kT, beside a column of noise."""
+    folder, rng = tmp_path_factory.mktemp("arrays"), np.random.default_rng(0)
+    x, frames = np.array([-1.0, 1.0, 1.0]), []
+    for step in range(120_000):
+        x = x - 16 * x * (x * x - 1) * 0.002 + np.sqrt(0.004) * rng.normal(size=3)
+        if step % 10 == 0:
+            frames.append(x)
+    for index, run in enumerate(np.array(frames).T):
+        np.save(folder / f"run-{index}.npy", np.column_stack([run, rng.normal(size=len(run))]))
+    return folder
+
+
+def test_feature_arrays_give_frames_that_index_into_them(tsdar, double_well, tmp_path):
+    tsdar("analyze", double_well, "--out", tmp_path, "--frame-interval", "20 fs", "--random-seed", 0)
+    found = results(tmp_path)
+    assert (found["frames"], found["simulated_ps"], len(found["states"])) == (36_000, 720, 2)
+
+    def x(entry):
+        return np.load(double_well / found["provenance"]["imported"][str(entry["segment"])])[
+            entry["frame"], 0
+        ]
+
+    assert sorted(map(x, found["states"])) == pytest.approx([-1, 1], abs=0.25)
+    assert np.abs([x(frame) for frame in found["transition_states"][0]["frames"]]).mean() < 0.15
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ([], "--frame-interval"),
+        (["--frame-interval", "1ps", "--lag", "1.5ps"], "whole multiple"),
+        (["--frame-interval", "1ps", "--lag", "1us"], "lag"),
+    ],
+)
+def test_a_setting_that_the_data_cannot_meet_is_refused(tsdar, double_well, tmp_path, options, cause):
+    assert cause in tsdar("analyze", double_well, "--out", tmp_path, *options, status=2).stderr
+    assert not (tmp_path / "results.json").exists()
+
+
+def test_a_trajectory_is_read_in_place_and_its_reported_frames_are_its_own(tsdar, dipeptide_pdb, tmp_path):
+    molecule = mdtraj.load(dipeptide_pdb)
+    xyz = molecule.xyz + np.random.default_rng(0).normal(0, 0.005, (600, 22, 3))
+    mdtraj.Trajectory(xyz, molecule.topology, 2.0 * np.arange(600)).save(tmp_path / "run.xtc")
+    assert (
+        "need a topology"
+        in tsdar("analyze", tmp_path / "run.xtc", "--out", tmp_path / "out", status=2).stderr
+    )
+
+    tsdar("analyze", tmp_path / "run.xtc", dipeptide_pdb, "--out", tmp_path / "out", "--stride", 3)
+    found = results(tmp_path / "out")
+    assert (found["frames"], found["simulated_ps"], found["transition_states"]) == (200, 1200, [])
+    (state,) = found["states"]
+    assert mdtraj.load(tmp_path / "out" / state["structure"]).xyz[0] == pytest.approx(
+        xyz[3 * state["frame"]], abs=1e-3
+    )
+    with closing(sqlite3.connect(tmp_path / "out" / "tsdar.db")) as database:
+        assert database.execute("SELECT solute, whole FROM pieces").fetchall() == [(None, None)]
+
+
+def test_real_dipeptide_data_gives_beta_and_alpha_and_both_routes_between_them(tsdar, corpus, tmp_path):
+    def psi(entries):
+        return np.degrees(
+            mdtraj.compute_psi(mdtraj.load([tmp_path / entry["structure"] for entry in entries]))[1][:, 0]
+        )
+
+    tsdar(
+        "analyze", corpus / "traj-ala2-msmb", "--out", tmp_path, "--frame-interval", "1ps", "--random-seed", 0
+    )
+    found = results(tmp_path)
+    assert found["frames"] == 39_999
+    states = psi(found["states"])
+    (beta,), (alpha,) = np.flatnonzero(np.abs(states) > 120), np.flatnonzero((states > -60) & (states < 20))
+    (barrier,) = [ts for ts in found["transition_states"] if set(ts["between"]) == {alpha, beta}]
+    angles = psi(barrier["frames"])
+    upper, lower = (angles > 40) & (angles < 120), (angles > -150) & (angles < -70)
+    assert upper.any() and lower.any() and (upper | lower).all()

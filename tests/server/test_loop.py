@@ -1,0 +1,177 @@
+"""The controller's decisions, with the tasks run by hand, so that their order and their failures can be chosen."""
+
+import time
+
+import pytest
+from sqlalchemy import func, select
+
+from tsdar.spec import CampaignSpec
+from tsdar.system_spec import SystemSpec
+from tsdar_server import campaigns, systems, tasks
+from tsdar_server.db import blobs, pieces
+from tsdar_server.db.database import Database
+from tsdar_server.db.tables import PieceRow, SegmentRow, TaskRow
+from tsdar_server.errors import Gone
+from tsdar_server.loop import advance as loop
+from tsdar_server.loop.frontiers import Frontiers
+from tsdar_worker.messages import Failure, Simulated
+from tsdar_worker.slot import Job, perform
+
+
+class ByHand:
+    """Stands where Dask and HTTP would."""
+
+    def __init__(self, url, budget):
+        self.database, self.frontiers, self.since = Database(url), Frontiers(), time.time()
+        system = systems.submit(self.database, [], SystemSpec(model="muller", kT=0.4), topology_only=False)
+        spec = CampaignSpec.read({"sampling": {"budget": budget, "random_seed": 3}})
+        with self.database.write() as session:
+            self.id = campaigns.start(session, systems.find(session, system.id), spec).id
+        while self.due()[0].kind != "simulate":
+            self.run(self.due()[0])
+
+    def due(self):
+        with self.database.write() as session:
+            self.campaign = campaigns.find(session, self.id)
+            if self.campaign.status == "running":
+                loop.advance(session, self.campaign, loop.Capacity(2, self.since), self.frontiers)
+            return session.scalars(select(TaskRow).filter_by(status="pending").order_by(TaskRow.id)).all()
+
+    def result(self, task):
+        with self.database.read() as session:
+            order = tasks.order(session, tasks.pending(session, task.id)).pack()
+        return perform(task.kind, Job(task.id, self, lambda: None), order)
+
+    def commit(self, task, result):
+        with self.database.write() as session:
+            tasks.commit(session, tasks.pending(session, task.id), result.pack(), 0.1)
+
+    def run(self, task):
+        self.commit(task, self.result(task))
+
+    def blow_up(self, task):
+        numbers = [segment.number for segment in self.segments() if segment.task_id == task.id]
+        self.commit(task, Simulated(pieces=[], errors=[(number, "It blew up.") for number in numbers]))
+
+    def finish(self, choose=lambda due: due[0]):
+        while due := self.due():
+            self.run(choose(due))
+        assert self.campaign.status == "finished"
+
+    def segments(self):
+        with self.database.read() as session:
+            return session.scalars(select(SegmentRow).order_by(SegmentRow.number)).all()
+
+    def stored_frames(self):
+        with self.database.read() as session:
+            return session.scalar(select(func.sum(PieceRow.frames)))
+
+    def blob(self, owner, name):
+        with self.database.read() as session:
+            return blobs.get(session, owner, name)
+
+    def features(self, campaign_id, keys):
+        with self.database.read() as session:
+            return list(pieces.packed_features(session, campaign_id, keys))
+
+
+@pytest.fixture
+def start(new_database_url):
+    started = []
+    yield lambda budget="5 ps": started.append(ByHand(new_database_url(), budget)) or started[-1]
+    for run in started:
+        run.database.close()
+
+
+def test_a_random_seed_repeats_a_run_whatever_finishes_first_and_however_often_the_controller_restarts(start):
+    def lineage(run):
+        return [(s.parent, s.random_seed, s.round, s.ood_score, s.reason) for s in run.segments()]
+
+    def newest_first_after_a_restart(due):
+        shuffled.frontiers, shuffled.since = Frontiers(), time.time()
+        return due[-1]
+
+    orderly, shuffled = start("20 ps"), start("20 ps")
+    orderly.finish()
+    shuffled.finish(newest_first_after_a_restart)
+    assert lineage(orderly) == lineage(shuffled)
+    assert len({segment.round for segment in orderly.segments()}) > 3
+
+
+def test_a_result_that_comes_twice_counts_once(start):
+    run = start()
+    task = run.due()[0]
+    result = run.result(task)
+    run.commit(task, result)
+    with pytest.raises(Gone):
+        run.commit(task, result)
+    run.finish()
+    assert run.campaign.frames == run.stored_frames() == 500
+
+
+def test_a_result_with_frames_missing_is_not_stored(start):
+    run = start()
+    with pytest.raises(ValueError, match="does not hold the frames"):
+        run.commit(run.due()[0], Simulated(pieces=[], errors=[]))
+    assert {segment.status for segment in run.segments()} == {"pending"}
+
+
+def test_a_segment_that_blows_up_is_no_data_and_its_seed_gets_three_attempts(start):
+    run = start()
+    while not any(segment.parent for segment in run.segments()):
+        run.run(run.due()[0])
+        run.due()
+    first = next(segment for segment in run.segments() if segment.parent)
+    while due := run.due():
+        doomed = [
+            s
+            for s in run.segments()
+            if s.task_id == due[0].id and (s.number == first.number or s.attempt > 1)
+        ]
+        (run.blow_up if doomed else run.run)(due[0])
+
+    failed = [segment for segment in run.segments() if segment.status == "failed"]
+    assert [(segment.parent, segment.attempt) for segment in failed] == [(first.parent, n) for n in (1, 2, 3)]
+    assert len({segment.random_seed for segment in failed}) == 3
+    assert (run.campaign.status, run.campaign.failed_segments) == ("finished", 3)
+    assert run.campaign.frames == run.stored_frames() == 500
+
+
+def test_a_campaign_whose_segments_all_fail_stops_says_why_and_can_be_resumed(start):
+    run = start()
+    while (due := run.due()) and run.campaign.status == "running":
+        run.blow_up(due[0])
+    assert run.campaign.status == "failed"
+    assert "11 of the last 11 segments failed. The latest: It blew up." in run.campaign.error
+    with run.database.write() as session:
+        campaigns.resume(campaigns.find(session, run.id))
+    run.finish()
+    assert run.campaign.frames == 500
+
+
+def test_an_analysis_that_keeps_failing_fails_the_campaign_and_is_run_again_on_resuming(start):
+    run = start()
+    while not (analyses := [task for task in run.due() if task.kind == "analyse"]):
+        run.run(run.due()[0])
+    for attempt in range(tasks.ATTEMPTS):
+        with run.database.write() as session:
+            assert campaigns.find(session, run.id).status == "running"
+            tasks.record_failure(
+                session, tasks.pending(session, analyses[0].id), Failure(message=f"Fault {attempt}")
+            )
+    with run.database.write() as session:
+        assert (campaign := campaigns.find(session, run.id)).error == "Fault 2"
+        campaigns.resume(campaign)
+    run.finish()
+
+
+def test_an_overdue_bundle_holds_up_no_other_and_still_counts(start, monkeypatch):
+    monkeypatch.setattr(loop, "OVERDUE_S", -1)
+    run = start()
+    slow = run.due()[0]
+    while others := [task for task in run.due() if task.id != slow.id]:
+        run.run(others[0])
+    assert [segment.task_id for segment in run.segments() if segment.status == "pending"] == [slow.id]
+    assert run.campaign.planned_frames == 500
+    run.finish()
+    assert run.campaign.taken_frames == 500

@@ -1,0 +1,44 @@
+import numpy as np
+
+from tsdar.pieces import Piece, stratified_sample, stretches
+
+
+def piece(segment, first_frame=0, frames=10, value=0.0, parent=None):
+    return Piece(
+        segment=segment,
+        first_frame=first_frame,
+        features=np.full((frames, 1), value, np.float32),
+        whole=np.arange(frames) % 2 == 1,
+        parent=parent,
+        parent_features=None if parent is None else np.array([-1], np.float32),
+    )
+
+
+def test_no_pair_of_frames_spans_two_segments_or_a_gap():
+    joined = stretches([piece(1), piece(0, 10), piece(0, 30), piece(0, 0)])
+    assert [[part.key for part in stretch.pieces] for stretch in joined] == [
+        [(0, 0), (0, 10)],
+        [(0, 30)],
+        [(1, 0)],
+    ]
+
+
+def test_a_seeded_stretch_starts_with_its_parent_frame():
+    (stretch,) = stretches([piece(7, parent=(3, 4)), piece(7, 10)])
+    assert stretch.features()[:2, 0].tolist() == [-1, 0]
+    assert [stretch.frame(row) for row in (0, 1, 20)] == [((3, 4), True), ((7, 0), False), ((7, 19), True)]
+
+
+def test_the_sample_is_bounded_and_keeps_a_rare_place():
+    pieces = [piece(number, value=float(number >= 998)) for number in range(1000)]
+    sample = stratified_sample(pieces, 200, lambda starts: starts[:, 0], np.random.default_rng(0))
+    assert len(sample) == 20
+    assert {998, 999} <= {part.segment for part in sample}
+
+
+def test_a_piece_survives_packing():
+    before = piece(5, parent=(1, 2))
+    after = Piece.unpack(before.pack())
+    assert after.parent == (1, 2)
+    assert after.features.dtype == np.float32
+    assert np.array_equal(after.whole, before.whole)

@@ -1,0 +1,61 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tsdar.errors import InputError
+from tsdar.plan import SystemTraits, plan_dynamics, plan_schedule
+from tsdar.spec import CampaignSpec, DynamicsSpec
+
+
+def system(solute=22, solvent="vacuum", **from_files):
+    return SystemTraits(
+        atoms=solute + 3000 * (solvent == "explicit"),
+        solute_atoms=solute,
+        starting_structures=1,
+        periodic=solvent == "explicit",
+        can_simulate=True,
+        settings={"solvent": solvent},
+        dynamics=from_files,
+        notes=[],
+        ignored_files=[],
+    )
+
+
+def test_the_user_overrides_the_files_which_override_the_defaults():
+    given = DynamicsSpec.read({"temperature": "310 K"})
+    dynamics = plan_dynamics(given, system(temperature="280 K", timestep="4 fs"))
+    assert (dynamics.temperature, dynamics.timestep, dynamics.friction) == (310, 0.004, 1)
+
+
+def test_solvent_brings_constant_pressure_unless_someone_says_otherwise():
+    assert plan_dynamics(DynamicsSpec(), system(solvent="explicit")).pressure == 1
+    assert plan_dynamics(DynamicsSpec(), system(solvent="explicit", ensemble="NVT")).pressure is None
+    assert plan_dynamics(DynamicsSpec(), system()).pressure is None
+
+
+def test_pressure_without_a_box_is_refused():
+    with pytest.raises(InputError, match="periodic box"):
+        plan_dynamics(DynamicsSpec.read({"pressure": "1 bar"}), system())
+
+
+@given(st.integers(1, 100_000), st.sampled_from([1, 2, 2.5, 4]), st.floats(0.05, 1e8), st.integers(0, 5))
+def test_a_schedule_never_overspends_and_its_segments_hold_the_lag(solute, step_fs, budget_ps, lag_steps):
+    model = {"lag": f"{lag_steps * step_fs} fs"} if lag_steps else {}
+    spec = CampaignSpec.read({"dynamics": {"timestep": f"{step_fs} fs"}, "model": model})
+    schedule = plan_schedule(spec, system(solute), budget_ps)
+    spent_ps = schedule.budget_frames * schedule.frame_interval_ps
+    assert budget_ps - schedule.frame_interval_ps <= spent_ps <= budget_ps * (1 + 1e-6)
+    assert lag_steps % schedule.steps_per_frame == 0
+    assert schedule.frames_per_segment * schedule.steps_per_frame > lag_steps
+
+
+def test_an_extended_campaign_keeps_its_frame_interval():
+    short = plan_schedule(CampaignSpec(), system(), 2.0)
+    long = plan_schedule(CampaignSpec(), system(), 2000.0, short.frame_interval_ps)
+    assert long.steps_per_frame == short.steps_per_frame
+    assert long.frames_per_segment > short.frames_per_segment
+
+
+def test_a_budget_shorter_than_the_lag_is_refused():
+    with pytest.raises(InputError, match="too few for one time-lagged pair"):
+        plan_schedule(CampaignSpec.read({"model": {"lag": "10 ps"}}), system(), 5.0)

@@ -1,0 +1,91 @@
+"""The frontier and the policies, on a plane with two states: x < 0 and x > 0."""
+
+import numpy as np
+import pytest
+
+from tsdar.frontier import KEPT_PER_CELL, KEPT_PER_PAIR, Frontier
+from tsdar.microstates import Microstates
+from tsdar.pieces import Piece
+from tsdar.policies import POLICIES, explore_and_refine, highest_scores, least_counts
+from tsdar.trained_model import TrainedModel
+
+TWO_STATES = TrainedModel(
+    mean=np.zeros(2),
+    projection=np.eye(2),
+    layers=[(np.array([[5.0, 0], [0, 0]], np.float32), np.array([0, 1], np.float32))],
+    centres=np.array([[-1, 0], [1, 0]], np.float32),
+    lag=1,
+    pairs=[(0, 1)],
+)
+
+
+@pytest.fixture(scope="module")
+def pieces():
+    rng = np.random.default_rng(0)
+    frames = rng.normal(0, 0.35, (400, 50, 2)) + rng.choice([-1, 1], (400, 1, 1)) * np.array([1, 0])
+    return [
+        Piece(segment=number, first_frame=0, features=features.astype(np.float32), whole=np.arange(50) != 7)
+        for number, features in enumerate(frames)
+    ]
+
+
+def frontier_of(pieces, model):
+    microstates = Microstates.fit([piece.features for piece in pieces], lag=1)
+    return Frontier(microstates=microstates, saved_model=model.to_bytes()).absorb(pieces)
+
+
+def positions(seeds, pieces):
+    return np.array([pieces[seed.segment].features[seed.frame] for seed in seeds])
+
+
+def test_every_frame_is_counted_once_and_the_pool_stays_bounded(pieces):
+    frontier = frontier_of(pieces, TWO_STATES)
+    assert frontier.microstates.visits.sum() == 400 * 50
+    assert (
+        len(frontier.candidates.ids) <= 2 * KEPT_PER_CELL * len(frontier.microstates.visits) + KEPT_PER_PAIR
+    )
+    assert len(frontier.candidates.ids) < 2000
+
+
+def test_visits_and_candidates_carry_over_to_a_new_round(pieces):
+    before = frontier_of(pieces, TrainedModel.one_state(2, 1))
+    cells = Microstates.fit([piece.features for piece in pieces[:20]], lag=1)
+    after = Frontier(microstates=cells, saved_model=TWO_STATES.to_bytes()).inherit(before)
+    assert after.microstates.visits.sum() == before.microstates.visits.sum()
+    assert np.array_equal(after.candidates.ids, before.candidates.ids)
+    assert np.allclose(after.candidates.ood, TWO_STATES.score(before.candidates.features).ood)
+
+
+def test_the_raw_ranking_is_that_of_all_frames(pieces):
+    seeds = highest_scores(frontier_of(pieces, TWO_STATES), 100, np.random.default_rng(0))
+    scores = np.concatenate([TWO_STATES.score(piece.features).ood[piece.whole] for piece in pieces])
+    assert [seed.ood_score for seed in seeds] == pytest.approx(np.sort(scores)[::-1][:100], abs=1e-6)
+
+
+def test_least_counts_seeds_from_the_fringes(pieces):
+    seeds = least_counts(frontier_of(pieces, TWO_STATES), 30, np.random.default_rng(0))
+    x, y = positions(seeds, pieces).T
+    assert np.hypot(np.abs(x) - 1, y).min() > 2 * 0.35
+
+
+def test_the_default_policy_refines_with_half_its_seeds_and_spreads_them(pieces):
+    frontier = frontier_of(pieces, TWO_STATES)
+    seeds = explore_and_refine(frontier, 12, np.random.default_rng(0))
+    refining = positions([seed for seed in seeds if seed.reason.startswith("refine")], pieces)
+    assert (len(seeds), len(refining)) == (12, 6)
+    assert np.abs(refining[:, 0]).max() < 0.15
+    assert len(set(frontier.microstates.assign(refining))) == 6
+
+
+def test_the_default_policy_only_explores_until_a_barrier_is_crossed(pieces):
+    seeds = explore_and_refine(
+        frontier_of(pieces, TrainedModel.one_state(2, 1)), 12, np.random.default_rng(0)
+    )
+    assert [seed.reason.split(":")[0] for seed in seeds] == ["explore"] * 12
+
+
+@pytest.mark.parametrize("name", POLICIES)
+def test_no_policy_repeats_a_seed_or_picks_a_frame_without_its_solvent(pieces, name):
+    seeds = POLICIES[name](frontier_of(pieces, TWO_STATES), 200, np.random.default_rng(1))
+    assert len({(seed.segment, seed.frame) for seed in seeds}) == len(seeds) == 200
+    assert 7 not in {seed.frame for seed in seeds}
