@@ -3,12 +3,14 @@
 from itertools import combinations
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from tsdar.clustering import squared_distances
 from tsdar.lagged_data import Trajectories, evenly
 from tsdar.trained_model import Scores
 
 CORE_SHARE = 0.5  # of a state's settled frames
+MIN_BARRIER_FRAMES = 3
 
 
 def settled_states(scores: Scores, threshold: float) -> np.ndarray:
@@ -18,23 +20,24 @@ def settled_states(scores: Scores, threshold: float) -> np.ndarray:
 
 def find_bottom(points: np.ndarray) -> int:
     """The index of the point where the points are densest."""
+    points = points - points.mean(axis=0)
     sample = points[evenly(len(points), 20_000)]
-    sample = sample - sample.mean(axis=0)
     probes = sample[evenly(len(sample), 400)]
     distances = squared_distances(probes, probes)
     width = max(float(np.quantile(distances, 0.1)), 1e-12)
     peak = probes[np.exp(-distances / width).sum(axis=1).argmax()]
     for _ in range(10):  # mean shift
-        kernel = np.exp(-squared_distances(peak[None], sample)[0] / width)
+        gaps = squared_distances(peak[None], sample)[0]
+        kernel = np.exp((gaps.min() - gaps) / width)
         peak = kernel @ sample / kernel.sum()
-    offset = points[evenly(len(points), 20_000)].mean(axis=0)
-    return int(((points - offset - peak) ** 2).sum(axis=1).argmin())
+    return int(((points - peak) ** 2).sum(axis=1).argmin())
 
 
 def find_cores(
-    points: np.ndarray, scores: Scores, settled: np.ndarray, n_states: int
+    points: np.ndarray, scores: Scores, threshold: float, n_states: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The frame at each state's bottom, and for every frame the core that it is in, or −1."""
+    settled = settled_states(scores, threshold)
     bottoms, cores = np.zeros(n_states, dtype=int), np.full(len(points), -1)
     for state in range(n_states):
         frames = np.flatnonzero(settled == state if (settled == state).any() else scores.states == state)
@@ -61,9 +64,27 @@ def passages(data: Trajectories, labels: np.ndarray) -> np.ndarray:
 
 
 def connected_pairs(
+    data: Trajectories, scores: Scores, threshold: float, microstates: np.ndarray
+) -> list[tuple[int, int]]:
+    """The pairs of states that trajectories cross between directly.
+
+    A fast crossing can skip an intermediate state between two frames. So a pair with no frame on its own
+    barrier is left out, if pairs that have such frames link its states already.
+    """
+    pairs = _crossed_pairs(data, scores, settled_states(scores, threshold), microstates)
+    frames_between = np.zeros((scores.pairs.max() + 1,) * 2)
+    np.add.at(frames_between, tuple(scores.pairs[scores.ood > threshold].T), 1)
+    sampled = np.zeros_like(frames_between, dtype=bool)
+    for pair in pairs:
+        sampled[pair] = frames_between[pair] >= MIN_BARRIER_FRAMES
+    _, group = connected_components(sampled, directed=False)
+    return [(i, j) for i, j in pairs if sampled[i, j] or group[i] != group[j]]
+
+
+def _crossed_pairs(
     data: Trajectories, scores: Scores, settled: np.ndarray, microstates: np.ndarray
 ) -> list[tuple[int, int]]:
-    """States that a trajectory passes between directly, or that trajectories from one place fall into."""
+    """States that a trajectory passes between, or that trajectories from one place fall into."""
     firsts = data.offsets[:-1][data.lengths > 0]
     labels = settled.copy()
     labels[firsts] = scores.states[firsts]

@@ -50,10 +50,11 @@ def training(outcome: "Training", plan: SamplingPlan) -> list[str]:
     if outcome.centres_are_even:
         why = "at which dispersion is at its minimum and VAMP-2 holds"
     else:
-        why = "which leaves the centres somewhat uneven; more would cost VAMP-2 or exceed the range tried"
+        why = "the most that was tried without a loss in VAMP-2; it leaves the centres somewhat uneven"
+    when = "when a further stage gained nothing" if outcome.converged else "at its limit, still improving"
     sentences = [
         f"β is {outcome.beta:.2g}, {why}.",
-        f"Training stopped after stage {len(outcome.history) - 1}, with VAMP-2 at {outcome.held_out_vamp2:.3f}.",
+        f"Training stopped {when}, with VAMP-2 at {outcome.held_out_vamp2:.3f}.",
     ]
     if not plan.held_out:
         return [

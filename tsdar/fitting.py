@@ -8,7 +8,7 @@ import numpy as np
 from tsdar import fit_notes as notes
 from tsdar import sphere
 from tsdar.calibration import Landscape, calibrate
-from tsdar.crossings import connected_pairs, find_bottom, find_cores, settled_states
+from tsdar.crossings import connected_pairs, find_bottom, find_cores
 from tsdar.errors import InputError, TooLittleData
 from tsdar.fit_result import FitResult
 from tsdar.kinetics import Kinetics, choose_lag, count_states, survey
@@ -101,13 +101,13 @@ def _fit_states(
         return None
 
     projection = kinetics.projection
-    settled = settled_states(scores, sphere.ood_threshold(centres))
-    pairs = connected_pairs(data, scores, settled, kinetics.microstates.labels)
+    threshold = sphere.ood_threshold(centres)
+    pairs = connected_pairs(data, scores, threshold, kinetics.microstates.labels)
     model = TrainedModel(
         projection.mean, projection.matrix, training.layers, centres, lag, training.beta, pairs
     )
     points = projection.kinetic_map(kinetics.components)
-    bottoms, cores = find_cores(points, scores, settled, n_states)
+    bottoms, cores = find_cores(points, scores, threshold, n_states)
     landscape = Landscape(
         data, scores, centres, points, cores, kinetics.markov_model.flux_between(memberships)
     )

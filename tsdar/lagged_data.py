@@ -40,7 +40,7 @@ def check_features(values: Any, name: str) -> np.ndarray:
             f"{name} has shape {array.shape}, not (frames, features). "
             "Give a list with one such array for each trajectory, and turn coordinates into features first."
         )
-    if not all(np.isfinite(chunk).all() for chunk in chunks(array)):
+    if array.size and not (np.isfinite(array.min()) and np.isfinite(array.max())):  # makes no copy
         frame, feature = np.argwhere(~np.isfinite(array))[0]
         raise InputError(
             f"{name} has a NaN or infinite value at frame {frame}, feature {feature}. "

@@ -29,7 +29,7 @@ class MarkovModel:
         return members.T @ self.flux @ members
 
     def memberships(self, n_states: int) -> np.ndarray:
-        """(microstates, n_states), by the inner simplex of PCCA+ (Deuflhard and Weber, 2005)."""
+        """(microstates, n_states), by the inner simplex of PCCA+."""
         basis = self.eigenvectors[:, :n_states]
         # A microstate seen a few times has noisy eigenvectors, and would make a poor vertex.
         trusted = self.visits >= min(10, np.sort(self.visits)[-n_states], np.median(self.visits))

@@ -39,7 +39,12 @@ class Network(nn.Module):
             modules += [nn.Linear(inputs, outputs), nn.SiLU()]
         self.encoder = nn.Sequential(*modules[:-1])
         self.head = nn.Linear(layer_sizes[-1], n_states)
-        for linear in self.linears()[:-1]:
+        self.reset_encoder()
+
+    def reset_encoder(self) -> None:
+        for linear in self.linears():
+            linear.reset_parameters()
+        for linear in self.linears()[:-1]:  # the default would shrink the signal at every layer
             nn.init.kaiming_uniform_(linear.weight, nonlinearity="relu")
 
     def linears(self) -> list[nn.Linear]:

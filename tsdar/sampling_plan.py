@@ -39,12 +39,7 @@ def plan_sampling(
     training, held_out = hold_out_blocks(data, lag, states[labels], rng)
     origins = labels[training.starts]
     visits = np.bincount(origins, minlength=len(states))
-
-    # Every state is drawn equally often, and barriers far more often than they are visited.
-    evened = np.sqrt(visits) / np.maximum(np.bincount(states, np.sqrt(visits)), 1)[states]
-    on_barrier = visits * np.maximum(0.9 - memberships.max(axis=1), 0)
-    chances = evened / evened.sum() + 0.5 * on_barrier / max(on_barrier.sum(), 20)
-    chances /= chances.sum()
+    chances = draw_chances(visits, memberships)
     # The weights restore equilibrium, without which VAMP-2 puts a barrier wherever frames are fewest.
     weights = _lift_rare_states(kinetics.markov_model.populations, memberships) / np.maximum(chances, 1e-12)
 
@@ -55,6 +50,15 @@ def plan_sampling(
     monitored = Pairs(np.append(sample.starts, extra.starts), np.append(sample.ends, extra.ends))
     by_origin = np.argsort(origins.astype(np.int16), kind="stable")  # a radix sort, for so small a type
     return SamplingPlan(training, held_out, unseen.tolist(), monitored, by_origin, visits, chances, weights)
+
+
+def draw_chances(visits: np.ndarray, memberships: np.ndarray) -> np.ndarray:
+    """Per microstate. Every state is drawn equally often, and barriers far more often than they are visited."""
+    states = memberships.argmax(axis=1)
+    evened = np.sqrt(visits) / np.maximum(np.bincount(states, np.sqrt(visits)), 1)[states]
+    on_barrier = visits * np.maximum(0.9 - memberships.max(axis=1), 0)
+    chances = evened / evened.sum() + 0.5 * on_barrier / max(on_barrier.sum(), 20)
+    return chances / chances.sum()
 
 
 def _lift_rare_states(populations: np.ndarray, memberships: np.ndarray) -> np.ndarray:

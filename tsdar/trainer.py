@@ -43,8 +43,6 @@ class Adam:
             for each, state in zip(self.parameters, self.state, strict=True)
             if each.grad is not None
         ]
-        if not active:
-            return
         parameters, gradients, means, squares, steps = map(list, zip(*active, strict=True))
         adam(
             parameters, gradients, means, squares, [], steps, fused=True, amsgrad=False, maximize=False,

@@ -44,6 +44,7 @@ class Training:
     held_out_vamp2: float
     history: list[Measure]  # at the start, and after each stage that was kept
     centres_are_even: bool
+    converged: bool
 
 
 def train(
@@ -65,7 +66,7 @@ def train(
     history = [run.measure()]
     even = objectives.least_dispersion(memberships.shape[1]) * (1 - DISPERSION_TOLERANCE)
     beta = kept_beta = beta or PAPER_BETA
-    undone = 0
+    undone, converged = 0, True
     for _ in range(MAX_STAGES):
         before = deepcopy(run.network.state_dict())
         run.stage(beta)
@@ -82,12 +83,18 @@ def train(
             beta *= BETA_FACTOR
         elif now.vamp2 - history[-2].vamp2 < MIN_GAIN:
             break
+    else:
+        converged = False
     layers = run.network.export_layers()
-    return Training(layers, kept_beta, run.held_out_score(), history, history[-1].dispersion <= even)
+    return Training(
+        layers, kept_beta, run.held_out_score(), history, history[-1].dispersion <= even, converged
+    )
 
 
-def imitate(trainer: Trainer, optimizer: Adam, inputs: Tensor, frames: Tensor, targets: Tensor) -> None:
+def imitate(network: Network, inputs: Tensor, frames: Tensor, targets: Tensor) -> None:
     """Teaches the encoder `targets` (steps, batch, dimension) for the rows `frames` (steps, batch)."""
+    optimizer = Adam(network.encoder.parameters(), 0)
+    trainer = Trainer(network, [optimizer])
     for step in range(len(frames)):
         optimizer.lr = IMITATION_RATE * _envelope(step / len(frames))
         trainer.imitate(inputs.index_select(0, frames[step]), targets[step])
@@ -125,7 +132,7 @@ class _Run:
     def imitate(self, steps: int) -> None:
         frames = self.plan.draw((steps, BATCH_SIZE), self.rng).starts
         targets = self._tensor(self.places[self.microstates[frames]])
-        imitate(self.trainer, self.encoder_steps, self.components, self._tensor(frames), targets)
+        imitate(self.network, self.components, self._tensor(frames), targets)
 
     def stage(self, beta: float) -> None:
         pairs = self.plan.draw((STAGE_STEPS, BATCH_SIZE), self.rng)
