@@ -2,19 +2,16 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tsdar.errors import TooLittleData
+from tsdar.errors import InputError, TooLittleData
 from tsdar.findings import Analysis, Findings, FoundFrame, FoundTransitionState, Overview, TrainingSettings
+from tsdar.fit_result import FitResult
 from tsdar.fitting import fit
 from tsdar.frontier import Frontier
 from tsdar.microstates import Microstates
 from tsdar.pieces import FrameId, Piece, Stretch, stratified_sample, stretches
-
-if TYPE_CHECKING:
-    from tsdar.fit_result import FitResult
 
 REPORTED_FRAMES = 20  # per transition state
 RANKED_FRAMES = 300  # of which the reported ones are the best that are distinct
@@ -32,18 +29,9 @@ def analyse(
     sample = stretches(pieces)
     trajectories = [stretch.features() for stretch in sample]
 
-    try:
-        warm_start = previous.model if previous else None
-        result = fit(
-            trajectories, settings.lag, settings.n_states, int(rng.integers(2**31)), warm_start=warm_start
-        )
-    except TooLittleData as shortage:
-        if settings.insist:
-            raise
-        saved_model, findings = None, Findings(notes=[f"No states yet. {shortage}"])
-    else:
-        saved_model = dataclasses.replace(result.model, features=settings.features).to_bytes()
-        findings = _findings(result, sample)
+    result, notes = _train(trajectories, previous, settings, int(rng.integers(2**31)))
+    findings = _findings(result, sample, notes) if result else Findings(notes=notes)
+    saved_model = dataclasses.replace(result.model, features=settings.features).to_bytes() if result else None
 
     microstates = Microstates.fit(trajectories, findings.lag or 1)
     frontier = Frontier(microstates=microstates, saved_model=saved_model)
@@ -52,7 +40,25 @@ def analyse(
     return Analysis(frontier=frontier, findings=findings, overview=overview, sample=[p.key for p in pieces])
 
 
-def _findings(result: "FitResult", sample: list[Stretch]) -> Findings:
+def _train(
+    trajectories: list[np.ndarray], previous: Frontier | None, settings: TrainingSettings, random_seed: int
+) -> tuple[FitResult | None, list[str]]:
+    """A young campaign cannot yet give all that was asked of it. It settles for less, and says so."""
+    notes: list[str] = []
+    for n_states in dict.fromkeys([settings.n_states, None]):
+        try:
+            warm_start = previous.model if previous else None
+            return fit(trajectories, settings.lag, n_states, random_seed, warm_start=warm_start), notes
+        except InputError as refusal:
+            if settings.insist or not (n_states or isinstance(refusal, TooLittleData)):
+                raise
+            notes.append(
+                f"model.n_states was not met. {refusal}" if n_states else f"No states yet. {refusal}"
+            )
+    return None, notes
+
+
+def _findings(result: FitResult, sample: list[Stretch], notes: list[str]) -> Findings:
     def found(trajectory: int, row: int) -> FoundFrame:
         (segment, frame), whole = sample[trajectory].frame(row)
         score = float(result.ood_scores[trajectory][row])
@@ -61,7 +67,7 @@ def _findings(result: "FitResult", sample: list[Stretch]) -> Findings:
     return Findings(
         vamp2=result.vamp2,
         lag=result.lag,
-        notes=list(result.notes),
+        notes=[*notes, *result.notes],
         states=[found(*row) for row in result.representatives().tolist()],
         transition_states=[
             FoundTransitionState(between=pair, frames=_distinct([found(*row) for row in rows.tolist()]))

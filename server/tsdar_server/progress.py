@@ -83,7 +83,10 @@ def describe_segment(row: SegmentRow) -> schemas.Segment:
 
 def _stage(session: Session, campaign: CampaignRow) -> str:
     kinds = {task.kind for task in campaigns.pending_tasks(session, campaign)}
-    return next((stage for kind, stage in STAGES.items() if kind in kinds), "preparing")
+    return next(
+        (stage for kind, stage in STAGES.items() if kind in kinds),
+        "analysing" if campaign.frames else "preparing",
+    )
 
 
 def _recent_speed(session: Session, campaign: CampaignRow, since: float) -> float | None:

@@ -45,13 +45,14 @@ def _template() -> Template:
 def _pictures(analysis: Analysis, axis_names: list[str]) -> dict[str, str]:
     """Each picture as base64 PNG, under its caption."""
     from matplotlib.figure import Figure
-    from tsdar.plots import plot_embedding, plot_ood_scores
+
+    from tsdar.plots import plot_embedding, plot_ood
 
     overview, model = analysis.overview, analysis.frontier.model
     pictures = {}
     if overview.coordinates.shape[1] == 2:
         figure = Figure(figsize=(5.2, 4.2), layout="constrained")
-        axes = plot_ood_scores(overview.coordinates, overview.ood, ax=figure.add_subplot())
+        axes = plot_ood(overview.coordinates, overview.ood, ax=figure.add_subplot())
         x, y = axis_names or ("slow component 1", "slow component 2")
         axes.set(xlabel=x, ylabel=y)
         caption = "Where the campaign has been. Rare frames are over-represented: this is not a free energy."

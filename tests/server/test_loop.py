@@ -160,7 +160,8 @@ def test_an_analysis_that_keeps_failing_fails_the_campaign_and_is_run_again_on_r
                 session, tasks.pending(session, analyses[0].id), Failure(message=f"Fault {attempt}")
             )
     with run.database.write() as session:
-        assert (campaign := campaigns.find(session, run.id)).error == "Fault 2"
+        campaign = campaigns.find(session, run.id)
+        assert campaign.error == "Fault 2"
         campaigns.resume(campaign)
     run.finish()
 

@@ -78,7 +78,12 @@ def test_muller_dynamics_samples_the_boltzmann_distribution_between_its_walls():
     )
 
     gx, gy = np.meshgrid(np.linspace(-1.5, 1.2, 400), np.linspace(-0.2, 2, 400))
-    terms = [(-10, -1, 0, -10, 1, 0), (-5, -1, 0, -10, 0, 0.5), (-8.5, -6.5, 11, -6.5, -0.5, 1.5), (0.75, 0.7, 0.6, 0.7, -1, 1)]  # fmt: skip
+    terms = [
+        (-10, -1, 0, -10, 1, 0),
+        (-5, -1, 0, -10, 0, 0.5),
+        (-8.5, -6.5, 11, -6.5, -0.5, 1.5),
+        (0.75, 0.7, 0.6, 0.7, -1, 1),
+    ]
     energy = sum(
         A * np.exp(a * (gx - p) ** 2 + b * (gx - p) * (gy - q) + c * (gy - q) ** 2)
         for A, a, b, c, p, q in terms

@@ -1,6 +1,8 @@
 """The one function that Dask runs. It fetches a task's order, does it, and uploads the result."""
 
+import atexit
 import faulthandler
+import gc
 import sys
 import time
 import traceback
@@ -40,6 +42,11 @@ class Job:
 
     def system(self, system_id: str) -> PreparedSystem:
         return _prepared_system(self.link, system_id)
+
+
+def dask_setup(worker: object) -> None:
+    """Dask calls this as a slot starts."""
+    atexit.register(gc.freeze)  # collecting torch's objects would hold up the exit for seconds
 
 
 def run_task(link: Link, kind: TaskKind, task_id: str) -> Failure | None:

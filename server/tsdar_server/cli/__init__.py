@@ -1,5 +1,6 @@
 """The `tsdar` command. Each command imports what it needs when it runs, which keeps --help instant."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -110,3 +111,5 @@ def main() -> None:
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # spares the exit a pass over every imported module
