@@ -53,7 +53,7 @@ class Standardise(nn.Module):
             )
 
     def forward(self, frames: Tensor) -> Tensor:
-        return (frames - self.mean) * self.gain
+        return (frames - self.mean).mul_(self.gain)
 
 
 class TSDARLayer(Network):
@@ -64,12 +64,11 @@ class TSDARLayer(Network):
         if len(sizes) < 2 or sizes[-1] < 2:
             raise InputError(f"layer_sizes needs two or more sizes, and the last at least 2. It is {sizes}.")
         super().__init__(sizes, check_whole_number("n_states", n_states, 2), scale)
-        self.encoder.insert(0, Standardise(sizes[0]))
+        self.standardise = Standardise(sizes[0])
         self.hypersphere_embs: Tensor | None = None  # of the latest call
 
-    @property
-    def standardise(self) -> Standardise:
-        return self.encoder[0]  # type: ignore[return-value]
+    def encode(self, features: Tensor) -> Tensor:
+        return super().encode(self.standardise(features))
 
     def forward(self, features: Tensor) -> Tensor:
         embeddings = self.embed(features)

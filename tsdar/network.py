@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 import torch
@@ -28,16 +29,18 @@ def choose_device(requested: str | torch.device | None = None) -> torch.device:
     return device
 
 
+def onto_sphere(vectors: Tensor) -> Tensor:
+    columns = vectors.T
+    return (columns * ((columns * columns).sum(dim=0) + 1e-20).rsqrt()).T
+
+
 class Network(nn.Module):
     """`layer_sizes` runs from the number of inputs to the dimension of the embedding."""
 
     def __init__(self, layer_sizes: Sequence[int], n_states: int, scale: float = 1) -> None:
         super().__init__()
         self.n_states, self.scale = n_states, scale
-        modules: list[nn.Module] = []
-        for inputs, outputs in pairwise(layer_sizes):
-            modules += [nn.Linear(inputs, outputs), nn.SiLU()]
-        self.encoder = nn.Sequential(*modules[:-1])
+        self.encoder = nn.ModuleList(nn.Linear(inputs, outputs) for inputs, outputs in pairwise(layer_sizes))
         self.head = nn.Linear(layer_sizes[-1], n_states)
         self.reset_encoder()
 
@@ -48,16 +51,24 @@ class Network(nn.Module):
             nn.init.kaiming_uniform_(linear.weight, nonlinearity="relu")
 
     def linears(self) -> list[nn.Linear]:
-        return [module for module in self.encoder if isinstance(module, nn.Linear)]
+        return cast(list[nn.Linear], list(self.encoder))
 
     def classify(self, embeddings: Tensor) -> Tensor:
         """Softmax outputs (frames, states) for unit vectors."""
-        # With the frames last, softmax is vectorised over them, and several times faster.
         logits = torch.addmm(self.head.bias[:, None], self.head.weight, embeddings.T, alpha=self.scale)
         return logits.softmax(dim=0).T
 
+    def encode(self, features: Tensor) -> Tensor:
+        """(frames, dimension), not yet on the sphere: linear layers with SiLU between them."""
+        values = features.T  # with the frames last in memory, narrow layers are vectorised over them
+        for depth, linear in enumerate(self.linears()):
+            values = torch.addmm(
+                linear.bias[:, None], linear.weight, nn.functional.silu(values) if depth else values
+            )
+        return values.T
+
     def embed(self, features: Tensor) -> Tensor:
-        return nn.functional.normalize(self.encoder(features), dim=1)
+        return onto_sphere(self.encode(features))
 
     def forward(self, features: Tensor) -> Tensor:
         return self.classify(self.embed(features))
@@ -73,6 +84,9 @@ class Network(nn.Module):
             (linear.weight.numpy(force=True).copy(), linear.bias.numpy(force=True).copy())
             for linear in self.linears()
         ]
+
+    def export_head(self) -> Layer:
+        return self.scale * self.head.weight.numpy(force=True), self.head.bias.numpy(force=True).copy()
 
     @torch.no_grad()
     def import_layers(self, layers: list[Layer]) -> None:

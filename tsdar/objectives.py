@@ -26,14 +26,14 @@ def vamp2(
     keeps nearly dependent functions from scoring above that bound.
     """
     size = before.shape[1]
-    both = torch.cat([before, after], dim=1).double()
+    both = torch.cat([before.T, after.T]).double()
     if weights is None:
-        both = both - both.mean(dim=0)
-        covariance = both.T @ both / len(both)
+        both = both - both.mean(dim=1, keepdim=True)
+        covariance = both @ both.T / len(before)
     else:
         shares = weights.double() / weights.sum()
-        both = both - shares @ both
-        covariance = (both.T * shares) @ both
+        both = both - (both @ shares)[:, None]
+        covariance = (both * shares) @ both.T
     blocks = covariance.reshape(2, size, 2, size)
     instant = blocks.diagonal(dim1=0, dim2=2).permute(2, 0, 1)
     lagged = blocks[0, :, 1]
@@ -60,7 +60,7 @@ def least_dispersion(n_states: int, temperature: float = TEMPERATURE) -> float:
 
 def batch_centres(embeddings: Tensor, members: Tensor) -> Tensor:
     """The mean direction of each state, by weights (frames, states); zero for a state with no frame here."""
-    return normalize(members.to(embeddings.dtype).T @ embeddings, dim=1)
+    return normalize((embeddings.T @ members.to(embeddings.dtype)).T, dim=1)
 
 
 def move_centres(centres: Tensor, towards: Tensor, memory: float = CENTRE_MEMORY) -> Tensor:

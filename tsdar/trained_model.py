@@ -63,6 +63,7 @@ class TrainedModel:
     beta: float = 0.0
     pairs: list[tuple[int, int]] = field(default_factory=list)  # states that trajectories cross between
     features: "FeatureSet | None" = None
+    head: Layer | None = None  # from the unit vector to the logits; scoring does not need it
 
     @classmethod
     def one_state(cls, n_features: int, lag: int) -> "TrainedModel":
@@ -95,6 +96,14 @@ class TrainedModel:
         components = np.concatenate([project(each, self.mean, self.projection) for each in chunks(features)])
         return score_embeddings(embed(components, self.layers), self.centres)
 
+    def softmax_outputs(self, features: np.ndarray) -> np.ndarray:
+        """(frames, states): the slow functions that VAMP-2 judges. They span memberships, but are not those."""
+        embeddings = self.score(features).embeddings
+        weight, bias = self.head or (self.centres, 0)
+        logits = embeddings @ weight.T + bias
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
     def score_coordinates(self, xyz: np.ndarray, boxes: np.ndarray | None = None) -> Scores:
         """Scores (frames, atoms, 3) in nm, through the model's feature definition."""
         if self.features is None:
@@ -105,6 +114,8 @@ class TrainedModel:
         tensors = {"mean": self.mean, "projection": self.projection, "centres": self.centres}
         for i, (weight, bias) in enumerate(self.layers):
             tensors |= {f"layers.{i}.weight": weight, f"layers.{i}.bias": bias}
+        if self.head is not None:
+            tensors |= {"head.weight": self.head[0], "head.bias": self.head[1]}
         description = {
             "format_version": FORMAT_VERSION,
             "n_layers": len(self.layers),
@@ -151,6 +162,7 @@ class TrainedModel:
             beta=description["beta"],
             pairs=[(i, j) for i, j in description["pairs"]],
             features=features,
+            head=(tensors["head.weight"], tensors["head.bias"]) if "head.bias" in tensors else None,
         )
 
     def save(self, path: str | PathLike[str]) -> None:

@@ -5,11 +5,11 @@ from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import mse_loss, normalize, one_hot
+from torch.nn.functional import mse_loss, one_hot
 from torch.optim.adam import adam
 
 from tsdar import objectives
-from tsdar.network import Network
+from tsdar.network import Network, onto_sphere
 
 PULL = 0.1  # towards a guide's targets, beside VAMP-2
 
@@ -68,8 +68,8 @@ class Trainer:
 
     def step(self, frames: Tensor, beta: float, guide: Guide | None = None) -> tuple[Tensor, Tensor]:
         """One step on −VAMP-2 + β · dispersion. Returns both terms; the second is zero if β is."""
-        encoded = self.network.encoder(frames)
-        embeddings = normalize(encoded, dim=1)
+        encoded = self.network.encode(frames)
+        embeddings = onto_sphere(encoded)
         outputs = self.network.classify(embeddings)
         score = self._score_outputs(outputs, guide.weights if guide else None)
         loss, spread = -score, torch.zeros_like(score)
@@ -85,7 +85,7 @@ class Trainer:
 
     def imitate(self, frames: Tensor, targets: Tensor) -> None:
         """One step towards given embeddings, for a start in which no state is merged or empty."""
-        self._descend(mse_loss(self.network.encoder(frames), targets))
+        self._descend(mse_loss(self.network.encode(frames), targets))
 
     @torch.no_grad()
     def evaluate(self, frames: Tensor, members: Tensor | None = None) -> tuple[float, Tensor]:
@@ -98,11 +98,11 @@ class Trainer:
         size = len(embeddings) // 2
         if members is None:
             members = one_hot(outputs[:size].detach().max(dim=1).indices, self.network.n_states)
-        return objectives.batch_centres(embeddings[:size], members)
+        return objectives.batch_centres(embeddings.T[:, :size].T, members)
 
     def _score_outputs(self, outputs: Tensor, weights: Tensor | None) -> Tensor:
-        before, after = outputs[:, :-1].chunk(2)  # outputs sum to one, so the last adds nothing
-        return self.score(before, after, weights)
+        before, after = outputs.T[:-1].chunk(2, dim=1)  # outputs sum to one, so the last adds nothing
+        return self.score(before.T, after.T, weights)
 
     def _descend(self, loss: Tensor) -> None:
         for parameter in self._parameters:

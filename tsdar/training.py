@@ -40,6 +40,7 @@ class Measure(NamedTuple):
 @dataclass(frozen=True)
 class Training:
     layers: list[Layer]
+    head: Layer
     beta: float
     held_out_vamp2: float
     history: list[Measure]  # at the start, and after each stage that was kept
@@ -85,7 +86,7 @@ def train(
             break
     else:
         converged = False
-    layers = run.network.export_layers()
+    layers, head = run.network.export_layers(), run.network.export_head()
     return Training(
         layers, kept_beta, run.held_out_score(), history, history[-1].dispersion <= even, converged
     )

@@ -1,0 +1,132 @@
+"""CPU seconds on one thread: tsdar.fit against its peers, and an epoch through the tutorial's classes.
+
+python benchmarks/library_speed.py [fit] [epoch] [--seeds 10]
+
+The TS-DAR of adaptivepy-sampling is timed if it can be imported.
+"""
+
+import argparse
+import contextlib
+import importlib.util
+import time
+from unittest import mock
+
+import library_cases as cases
+import numpy as np
+import torch
+from deeptime.decomposition.deep import VAMPNet
+from deeptime.util.data import TrajectoriesDataset
+from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils.data import DataLoader, random_split
+
+import tsdar
+from tsdar.dataprocessing import Preprocessing
+from tsdar.model import TSDAR, TSDARLayer
+
+TIME_LIMIT = 60
+CHECK_EVERY = 1.0  # seconds of a peer's training
+
+
+class Finished(Exception):
+    pass
+
+
+class Race:
+    """Stops a peer's training as soon as it reaches a score. The time spent on checking is not counted."""
+
+    def __init__(self, goal: float) -> None:
+        self.goal, self.seconds, self.score = goal, 0.0, 0.0
+        self.lobe: nn.Module
+
+    def run(self, train) -> None:
+        self.resumed = time.process_time()
+        with register_optimizer_step_post_hook(self.check), contextlib.suppress(Finished):
+            train(self)
+
+    @torch.no_grad()
+    def check(self, *_) -> None:
+        if (spent := time.process_time() - self.resumed) < CHECK_EVERY:
+            return
+        self.seconds += spent
+        self.lobe.eval()
+        self.score = cases.score_on_test_set(lambda xy: self.lobe(torch.from_numpy(xy)).numpy())
+        self.lobe.train()
+        if self.score >= self.goal or self.seconds > TIME_LIMIT:
+            raise Finished
+        self.resumed = time.process_time()
+
+
+def deeptime_vampnet(trajectories, seed, race):
+    """Of the size that tsdar.fit uses, with deeptime's default optimiser and the paper's batch size."""
+    torch.manual_seed(seed)
+    hidden = [nn.BatchNorm1d(2), nn.Linear(2, 32), nn.ELU(), nn.Linear(32, 32), nn.ELU()]
+    race.lobe = nn.Sequential(*hidden, nn.Linear(32, 3), nn.Softmax(dim=1))
+    loader = DataLoader(TrajectoriesDataset.from_numpy(1, trajectories), batch_size=1000, shuffle=True)
+    VAMPNet(race.lobe).fit(loader, n_epochs=1000)
+
+
+def adaptivepy_tsdar(trajectories, seed, race):
+    """With its defaults."""
+    from adaptivepy.policies import ts_dar as peer
+
+    build = peer.build_tsdar_lobe
+
+    def remember_lobe(**settings):
+        race.lobe = build(**settings)
+        return race.lobe
+
+    with mock.patch.object(peer, "build_tsdar_lobe", remember_lobe):
+        peer.fit_tsdar_estimator(
+            trajectories, 2, 3, 2, peer.DEFAULT_HIDDEN_LAYERS, 1, peer.DEFAULT_LEARNING_RATE,
+            peer.DEFAULT_BATCH_SIZE, peer.DEFAULT_EPOCHS, peer.DEFAULT_PRETRAIN, peer.DEFAULT_BETA,
+            peer.DEFAULT_GAMMA, peer.DEFAULT_SCALING_TEMPERATURE, peer.DEFAULT_PROTO_UPDATE_FACTOR,
+            peer.DEFAULT_OPTIMIZER, "cpu", 1, peer.DEFAULT_TRAIN_SPLIT, seed,
+        )  # fmt: skip
+
+
+def time_fits(n_seeds: int) -> None:
+    peers = {"deeptime": deeptime_vampnet}
+    if importlib.util.find_spec("adaptivepy"):
+        peers["adaptivepy"] = adaptivepy_tsdar
+    ratios: dict[str, list[float]] = {name: [] for name in peers}
+    for seed in range(n_seeds):
+        trajectories = list(cases.positions("muller", seed))
+        start = time.process_time()
+        result = tsdar.fit(trajectories, lag=1, n_states=3, random_seed=seed)
+        seconds = time.process_time() - start
+        score = cases.score_on_test_set(result.model.softmax_outputs)
+        line = f"seed {seed}: tsdar {seconds:.1f} s to {score:.4f}"
+        for name, train in peers.items():
+            race = Race(score)
+            race.run(lambda race, train=train, data=trajectories, seed=seed: train(data, seed, race))
+            ratios[name].append(race.seconds / seconds)
+            line += f"; {name} {race.seconds:.1f} s to {race.score:.4f}"
+        print(line, flush=True)
+    for name, each in ratios.items():
+        print(f"{name}: median {np.median(each):.1f}× as long (from {min(each):.1f} to {max(each):.1f})")
+
+
+def time_epochs(n_epochs: int = 10) -> None:
+    """The tutorial's shapes and settings, with dispersion in every epoch."""
+    xy = np.concatenate([cases.positions("muller", index) for index in range(3)])[:25]
+    data = list(cases.hidden_in_noise(xy, np.random.default_rng(0), 28))
+    dataset = Preprocessing(np.float32).create_dataset(data, lag_time=1)
+    training, held_out = random_split(dataset, [0.9, 0.1])
+    estimator = TSDAR(TSDARLayer([30, 30, 30, 30, 10, 2], n_states=3), beta=0.01, pretrain=0)
+    start = time.process_time()
+    loaders = DataLoader(training, batch_size=1000, shuffle=True), DataLoader(held_out, len(held_out))
+    estimator.fit(loaders[0], n_epochs, validation_loader=loaders[1])
+    seconds = (time.process_time() - start) / n_epochs
+    print(f"{seconds:.2f} s per epoch, set-up included, to VAMP-2 {estimator.validation_vamp[-1]:.3f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["fit", "epoch"], help="fit, epoch or both")
+    parser.add_argument("--seeds", type=int, default=10)
+    arguments = parser.parse_args()
+    if "fit" in arguments.parts:
+        time_fits(arguments.seeds)
+    if "epoch" in arguments.parts:
+        time_epochs()
