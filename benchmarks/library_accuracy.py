@@ -50,9 +50,8 @@ def measure(title: str, name: str, n_states: int | None, hidden: bool = False) -
                     f"  seed {seed}: {np.mean(chosen[:, 1] > 0):.0%} of the frames are in the upper channel"
                 )
     report(title, committors)
-    print(
-        f"  all basins found in {complete} of {len(SEEDS)}; CPU s median {np.median(seconds):.1f}, worst {max(seconds):.1f}"
-    )
+    print(f"  all basins found in {complete} of {len(SEEDS)}")
+    print(f"  CPU s: median {np.median(seconds):.1f}, worst {max(seconds):.1f}")
 
 
 def measure_baselines() -> None:

@@ -104,7 +104,14 @@ def _fit_states(
     threshold = sphere.ood_threshold(centres)
     pairs = connected_pairs(data, scores, threshold, kinetics.microstates.labels)
     model = TrainedModel(
-        projection.mean, projection.matrix, training.layers, centres, lag, training.beta, pairs
+        projection.mean,
+        projection.matrix,
+        training.layers,
+        centres,
+        lag,
+        training.beta,
+        pairs,
+        head=training.head,
     )
     points = projection.kinetic_map(kinetics.components)
     bottoms, cores = find_cores(points, scores, threshold, n_states)

@@ -279,6 +279,7 @@ class TSDAREstimator:
             mean=lobe.standardise.mean.numpy(force=True),
             projection=np.diag(lobe.standardise.gain.numpy(force=True)),
             layers=lobe.export_layers(),
+            head=lobe.export_head(),
             centres=self.state_centers,
             lag=self.model.lag,
             pairs=connected_pairs(self._data, self._scores, threshold, self._data.owners),

@@ -38,4 +38,19 @@ MULLER = Potential(
     frame_interval=0.01,
 )
 
+# Two basins, joined by a channel on either side of a central hill.
+TWO_CHANNELS = Potential(
+    terms=(
+        (-5.0, -2.0, 0.0, -1.0, -1.0, 0.0),
+        (-4.5, -2.0, 0.0, -1.0, 1.0, 0.0),
+        (6.0, -6.0, 0.0, -4.0, 0.0, 0.0),
+        (0.2, 0.5, 0.0, 1.0, 0.0, 0.0),
+    ),
+    walls=((-2.0, 2.0), (-1.8, 1.8)),
+    minima=((-1.0, 0.0), (1.0, 0.0)),
+    kT=0.8,
+    timestep=1e-3,
+    frame_interval=0.02,
+)
+
 POTENTIALS = {"muller": MULLER}

@@ -88,7 +88,7 @@ def train(
         converged = False
     layers, head = run.network.export_layers(), run.network.export_head()
     return Training(
-        layers, kept_beta, run.held_out_score(), history, history[-1].dispersion <= even, converged
+        layers, head, kept_beta, run.held_out_score(), history, history[-1].dispersion <= even, converged
     )
 
 
