@@ -59,6 +59,7 @@ def finish(assembled: Assembled, report: Report) -> PreparedSystem:
         settings=report.settings,
         dynamics=report.dynamics,
         notes=report.notes,
+        ignored_files=report.ignored_files,
         potential_energy_kj_mol=energy,
     )
 

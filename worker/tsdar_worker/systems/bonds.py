@@ -73,11 +73,13 @@ def complete_bonds(topology: app.Topology, positions: np.ndarray, box: np.ndarra
     return rebuilt(topology, sorted(bonds | _disulfides(atoms, bonds, positions, box)))
 
 
+def _is_standard(residue: app.Residue) -> bool:
+    return residue.name in app.Topology._standardBonds and residue.name != "UNK"
+
+
 def _may_have_more_bonds(atom: app.Atom) -> bool:
-    residue = atom.residue
-    closes_a_ring = atom.name == "N" and residue is next(residue.chain.residues())
-    standard = residue.name in app.Topology._standardBonds and residue.name != "UNK"
-    return closes_a_ring or not (standard or is_hydrogen(atom))
+    closes_a_ring = atom.name == "N" and atom.residue is next(atom.residue.chain.residues())
+    return closes_a_ring or not (_is_standard(atom.residue) or is_hydrogen(atom))
 
 
 def _is_possible(first: app.Atom, second: app.Atom, length_nm: float) -> bool:
@@ -122,6 +124,8 @@ def _close_pairs(
 def _may_bond(first: app.Atom, second: app.Atom) -> bool:
     if first.residue is second.residue:
         return not (is_hydrogen(first) and is_hydrogen(second))
+    if all(_is_standard(atom.residue) for atom in (first, second)):
+        return {first.name, second.name} == {"N", "C"} and first.residue.chain is second.residue.chain
     return not any(is_hydrogen(a) or len(a.residue) == 1 or is_water(a.residue) for a in (first, second))
 
 

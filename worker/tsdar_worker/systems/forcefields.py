@@ -3,6 +3,7 @@
 import difflib
 import io
 from pathlib import Path, PurePosixPath
+from typing import Any
 from xml.etree import ElementTree
 
 from openmm import app
@@ -12,6 +13,7 @@ from tsdar.errors import InputError
 from tsdar_worker.systems.bonds import is_hydrogen
 from tsdar_worker.systems.environment import IMPLICIT_MODELS
 from tsdar_worker.systems.inputs import InputFile, Inputs, Kind, refusing
+from tsdar_worker.systems.naming import standard_names
 from tsdar_worker.systems.report import Report, listed
 from tsdar_worker.systems.safe_xml import safe_force_field
 
@@ -30,6 +32,7 @@ class ForceField(app.ForceField):
             _gather(name, None, inputs, sources)
         with refusing(f"The force field {listed(names)} cannot be loaded", "Check system.forcefield."):
             super().__init__(*sources.values())
+        self._all_patches = self._templatePatches
 
     def knows(self, residue: app.Residue) -> bool:
         """Whether the atoms that the residue may lack can be added."""
@@ -79,9 +82,28 @@ class ForceField(app.ForceField):
             if residue not in ions
             and self._getResidueTemplateMatches(residue, bonded, ignoreExtraParticles=True)[1] is None
         ]
-        if residues and self._patches:
-            return matching._applyPatchesToMatchResidues(self, data, residues, {}, bonded, False, True)
-        return residues
+        patchable = [r for r in residues if self._patches and any(map(is_hydrogen, r.atoms()))]
+        if not patchable:
+            return residues
+        self._narrow_patches(topology)
+        failed = matching._applyPatchesToMatchResidues(self, data, patchable, {}, bonded, False, True)
+        patched = set(patchable) - set(failed)
+        return [residue for residue in residues if residue not in patched]
+
+    def _matchAllResiduesToTemplates(
+        self, data: Any, topology: app.Topology, *more: Any, **named: Any
+    ) -> Any:
+        self._narrow_patches(topology)
+        return super()._matchAllResiduesToTemplates(data, topology, *more, **named)
+
+    def _narrow_patches(self, topology: app.Topology) -> None:
+        """OpenMM would combine the patches of every template, which for CHARMM takes up to a minute."""
+
+        def family(name: str) -> str:  # CHARMM patches RNA into DNA
+            return standard_names(name, ["NE2"])[0].removeprefix("D")
+
+        present = {family(residue.name) for residue in topology.residues()}
+        self._templatePatches = {name: p for name, p in self._all_patches.items() if family(name) in present}
 
 
 def _gather(

@@ -60,6 +60,13 @@ class GromacsTopology(app.GromacsTopFile):
                 "system as OpenMM System XML."
             )
 
+    def _processAtomType(self, line: str) -> None:
+        # OpenMM takes any one character for the particle type, so a charge written as 0 shifts the columns.
+        fields = line.split()
+        super()._processAtomType(
+            " ".join(f"{f}.0" if n > 2 and f.isdecimal() else f for n, f in enumerate(fields))
+        )
+
     def _processMolecule(self, line: str) -> None:
         super()._processMolecule(line)
         name, copies = self._molecules[-1]

@@ -3,26 +3,24 @@
 import io
 from typing import Any
 
-import numpy as np
-import openmm
 from openmm import app
-from pdbfixer.pdbfixer import substitutions
+from pdbfixer.pdbfixer import PDBFixer, substitutions
 
 from tsdar.errors import InputError
 from tsdar_worker.systems import boxes, chains, naming
 from tsdar_worker.systems.editing import edited
 from tsdar_worker.systems.forcefields import ForceField
+from tsdar_worker.systems.relaxation import relax
 from tsdar_worker.systems.report import Report, counted, listed
-from tsdar_worker.systems.stereochemistry import HandedFixer, dihedral
 from tsdar_worker.systems.structures import Structure
 
 _ANY_PDB = "ATOM      1  O   HOH A   1       0.000   0.000   0.000\n"
-_RANDOM_SEED = 1
 
 
 def standard_parents(structure: Structure, residues: list[app.Residue]) -> dict[app.Residue, str]:
     """Those of `residues` that are modified links of a chain, each with the residue that it derives from."""
-    links = [residue for residue in residues if chains.is_polymer(residue) and len(residue.chain) > 1]
+    linked = {atom.residue for atom in chains.linked_atoms(structure.topology)}
+    links = [residue for residue in residues if residue in linked]
     parents = substitutions | chains.read_parents(structure.file) if links else {}
     return {r: parents[r.name] for r in links if parents.get(r.name) in app.PDBFile._standardResidues}
 
@@ -36,7 +34,7 @@ def add_heavy_atoms(
 ) -> Structure:
     """Build the gaps, replace each residue of `parents`, and complete every residue without a template."""
     # Some of pdbfixer's other methods download definitions, and must never be called.
-    fixer = HandedFixer(pdbfile=io.StringIO(_ANY_PDB), platform=openmm.Platform.getPlatformByName("CPU"))
+    fixer = PDBFixer(pdbfile=io.StringIO(_ANY_PDB))
     fixer.topology, fixer.positions = structure.topology, boxes.as_vectors(structure.positions)
     fixer.missingResidues = _residues_to_build(structure, gaps, fixer.templates, report)
     if parents:
@@ -56,13 +54,17 @@ def add_heavy_atoms(
         report.note(f"Added missing heavy atoms to {listed(details, 100)}.")
     if missing or fixer.missingResidues or parents:
         before = fixer.topology
-        fixer.addMissingAtoms(seed=_RANDOM_SEED)
+        fixer.topology, fixer.positions, built, _ = fixer._addAtomsToTopology(False, False)
         _restore_links(before, fixer.topology)
-        _check_handedness(fixer, before, structure.name)
+        if built and (strained := relax(fixer, built)):
+            raise InputError(
+                f"There is no room in {structure.name} for the missing atoms of {listed(map(naming.label, strained))}. "
+                'Complete the structure with a modelling program, or for a gap, set system.gaps = "split".'
+            )
     return edited(structure, fixer)
 
 
-def _find_missing_atoms(fixer: HandedFixer, forcefield: ForceField) -> dict[app.Residue, list[str]]:
+def _find_missing_atoms(fixer: PDBFixer, forcefield: ForceField) -> dict[app.Residue, list[str]]:
     fixer.findMissingAtoms()
     incomplete = set(forcefield.unmatched(fixer.topology))
     in_a_ring = {atom.residue for atom in chains.linked_atoms(fixer.topology) if atom.name == "C"}
@@ -90,22 +92,6 @@ def _restore_links(before: app.Topology, after: app.Topology) -> None:
             after.addBond(*ends)
 
 
-def _check_handedness(fixer: HandedFixer, before: app.Topology, source: str) -> None:
-    given = set(map(_identity, before.atoms()))
-    positions = boxes.in_nm(fixer.positions)
-    inverted = {
-        naming.label(atoms[0].residue)
-        for atoms, angle in fixer.chiral_centres(fixer.topology)
-        if not given.issuperset(map(_identity, atoms))
-        and np.sign(dihedral(positions[[atom.index for atom in atoms]])) != np.sign(angle)
-    }
-    if inverted:
-        raise InputError(
-            f"The missing atoms of {listed(sorted(inverted))} in {source} could be built only with the wrong "
-            'handedness. Complete the structure with a modelling program, or set system.gaps = "split".'
-        )
-
-
 def _residues_to_build(
     structure: Structure, gaps: list[chains.Gap], templates: dict[str, Any], report: Report
 ) -> dict[tuple[int, int], list[str]]:
@@ -125,11 +111,16 @@ def _residues_to_build(
                 )
             to_build[chain.index, place] = names
             report.note(f"Built {counted(len(names), 'residue')} in the gap {gap}, as a rough model.")
-        start, end = (len(missing.get(place, [])) for place in (0, len(chain)))
-        if (start or end) and len(chain) > 1 and chains.is_polymer(first):
-            report.note(
-                f"The sequence of chain {chain.id} goes on for {counted(start, 'residue')} before "
-                f"{naming.label(first)} and {end} after {naming.label(list(chain.residues())[-1])}; "
-                "they were not built."
-            )
+        if missing and chains.is_polymer(first):
+            pieces = [
+                c
+                for c in structure.topology.chains()
+                if c.id == chain.id and chains.is_polymer(next(c.residues()))
+            ]
+            for side, piece, place in (("start", pieces[0], 0), ("end", pieces[-1], len(chain))):
+                if piece is chain and missing[place]:
+                    report.note(
+                        f"Chain {chain.id} lacks {counted(len(missing[place]), 'residue')} at the {side} of "
+                        "its sequence, which stay missing."
+                    )
     return to_build

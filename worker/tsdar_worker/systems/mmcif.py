@@ -32,7 +32,7 @@ def read_block(file: InputFile) -> Any:
 
 def column(table: Any, rows: list[Row], *names: str) -> list[str]:
     """The values under the first of `names` that the table has; "." if it has none."""
-    index = next((table.getAttributeIndex(name) for name in names if table.hasAttribute(name)), None)
+    index = next((index for index in map(table.getAttributeIndex, names) if index >= 0), None)
     return ["." if index is None else row[index] for row in rows]
 
 

@@ -40,10 +40,10 @@ def standard_names(residue: str, atoms: list[str]) -> tuple[str, list[str]]:
     return residue, [replacements.get(atom, atom) for atom in atoms]
 
 
-def guess_element(name: str, alone: bool) -> app.Element | None:
-    """The element of an atom, which is `alone` if it is a whole residue. None for a virtual site."""
+def guess_element(name: str, residue: str, residue_atoms: int) -> app.Element | None:
+    """An atom's element, or None for a virtual site. CA is calcium only where it is an ion."""
     letters = re.sub("[^A-Z]", "", name.upper())
-    if alone:
+    if residue_atoms == 1 and residue not in app.PDBFile._atomNameReplacements:
         symbols = [_CHARMM_IONS.get(letters, letters), letters[:2], letters[:1]]
     elif letters.startswith(("LP", "EP")) or letters == "OM":
         return None
@@ -65,10 +65,10 @@ def standardise(topology: app.Topology) -> None:
             if atom.element is app.element.deuterium:
                 atom.element = app.element.hydrogen
         if len(atoms) == 1 and atoms[0].name in _CHARMM_IONS:
-            atoms[0].element = guess_element(atoms[0].name, alone=True)
+            atoms[0].element = guess_element(atoms[0].name, residue.name, 1)
         elif len(atoms) > 3 and is_water(residue):
             for atom in atoms:
-                atom.element = guess_element(atom.name, alone=False) and atom.element
+                atom.element = guess_element(atom.name, residue.name, len(atoms)) and atom.element
 
 
 def label(residue: app.Residue) -> str:

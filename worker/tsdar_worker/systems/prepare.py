@@ -72,6 +72,7 @@ def read_topology(folder: Path) -> PreparedSystem:
         boxes=np.array([starts[0].box]) if starts and starts[0].box is not None else None,
         settings=SystemSpec(),
         notes=report.notes,
+        ignored_files=report.ignored_files,
     )
 
 
@@ -88,4 +89,5 @@ def _nothing_found(inputs: Inputs) -> InputError:
 
 def _note_unused(inputs: Inputs, report: Report) -> None:
     if unused := inputs.unused():
+        report.ignored_files += [file.name for file in unused]
         report.note(f"Not used: {names_of(unused)}.")

@@ -96,7 +96,7 @@ def _obstacles(
 def _lacking_parameters(residues: list[app.Residue], forcefield: ForceField) -> str:
     labels = listed(map(naming.label, residues))
     problem = f"The force field ({listed(forcefield.names)}) has no parameters for {labels}."
-    foreign = sorted({residue.name for residue in residues} - set(app.PDBFile._standardResidues))
+    foreign = sorted({residue.name for residue in residues if not forcefield.knows(residue)})
     if not foreign:
         return (
             f"{problem} Check their atoms and their bonds to other residues, or choose a system.forcefield "

@@ -13,6 +13,7 @@ class Report:
     settings: SystemSpec
     notes: list[str] = field(default_factory=list)
     dynamics: dict[str, str] = field(default_factory=dict)
+    ignored_files: list[str] = field(default_factory=list)
 
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:

@@ -81,8 +81,11 @@ def _topology(
 def _topology_from_masses(system: openmm.System) -> app.Topology:
     count = system.getNumParticles()
     masses = np.array([system.getParticleMass(index).value_in_unit(unit.dalton) for index in range(count)])
-    light = masses < _HEAVIEST_HYDROGEN_DA
     links, lengths = system_links(system)
+    # Repartitioning can leave a methyl carbon lighter than its hydrogens.
+    light = (masses < _HEAVIEST_HYDROGEN_DA) & (
+        np.bincount(links[lengths < 0.12].ravel(), minlength=count) < 2
+    )
     # Links between the two ends of an angle are longer than any bond of the same elements.
     longest = np.array([0.215, 0.14, 0])[light[links].sum(axis=1)]
     bonds = np.unique(np.sort(links[lengths < longest], axis=1), axis=0)

@@ -25,6 +25,7 @@ def fitted_to(topology: app.Topology, source: str, found: list[Structure], repor
             if not fitting or structure.topology is None:
                 raise InputError(f"{mismatch}. The atom counts must match: give the files of one system.")
             report.note(f"{mismatch}, so it was not used.")
+            report.ignored_files.append(structure.file.name)
     return [in_order_of(topology, source, structure, report) for structure in fitting]
 
 

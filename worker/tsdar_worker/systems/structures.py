@@ -123,7 +123,7 @@ def _read_pdb_model(file: InputFile, bonds: list[str], records: list[str], repor
         for atom in residue.atoms:
             alternates += len(atom.locations) > 1
             if atom.element is None:
-                atom.element = naming.guess_element(atom.name, len(residue.atoms) == 1) or "EP"
+                atom.element = naming.guess_element(atom.name, residue.get_name(), len(residue.atoms)) or "EP"
             while atom.name in residue.atoms_by_name:
                 atom._name += _REPEAT_MARK
             residue.atoms_by_name[atom.name] = atom
@@ -181,7 +181,7 @@ def _from_names(
             standard, atoms = naming.standard_names(name, [row[3] for row in rows])
             residue = topology.addResidue(standard, chain, number)
             for atom in atoms:
-                topology.addAtom(atom, naming.guess_element(atom, len(atoms) == 1), residue)
+                topology.addAtom(atom, naming.guess_element(atom, standard, len(atoms)), residue)
     return _named_structure(file, positions, box, topology, written)
 
 

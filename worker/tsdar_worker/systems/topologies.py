@@ -49,7 +49,7 @@ def read_topology_file(file: InputFile, inputs: Inputs, report: Report) -> Topol
 def _mend_elements(topology: app.Topology, psf: app.CharmmPsfFile) -> None:
     """OpenMM goes by mass, which misleads once hydrogen mass has been repartitioned."""
     for atom, entry in zip(topology.atoms(), psf.atom_list, strict=True):
-        named = naming.guess_element(atom.name, alone=len(atom.residue) == 1)
+        named = naming.guess_element(atom.name, atom.residue.name, len(atom.residue))
         exact = atom.element and abs(atom.element.mass - entry.mass) < 0.02 * unit.dalton
         if not exact or (named and named.symbol in "HCNO" and atom.element.atomic_number <= 8):
             atom.element = named
