@@ -17,6 +17,7 @@ PRIOR_SLOPE = 3.0
 PRIOR_VISITS = 4.0  # the weight of the belief that the OOD peak is right
 REVERSIBLE_CROSSINGS = 6  # a trajectory that crosses this often is in equilibrium across the barrier
 GOOD_MISS = 0.3  # from committor ½ along the arc: about 0.3 to 0.7
+WORST_MISS = 0.8  # beyond it a frame is in a basin, and is never reported
 COMPARED_FRAMES = 500
 FRAMES_PER_CHANNEL = 3
 
@@ -72,9 +73,8 @@ def calibrate(landscape: Landscape, pair: tuple[int, int]) -> Barrier:
 
     candidates = np.flatnonzero(between)
     misses = np.hypot(progress[candidates] - shift, aside[candidates])
-    ranked = _channels_first(
-        candidates[np.argsort(misses)], int((misses < GOOD_MISS).sum()), landscape.points
-    )
+    ranked = candidates[np.argsort(misses)[: np.sum(misses < WORST_MISS)]]
+    ranked = _channels_first(ranked, int(np.sum(misses < GOOD_MISS)), landscape.points)
     return Barrier(ranked, float(_logistic(np.array(-slope * shift))), visits)
 
 

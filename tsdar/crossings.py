@@ -9,7 +9,9 @@ from tsdar.clustering import squared_distances
 from tsdar.lagged_data import Trajectories, evenly
 from tsdar.trained_model import Scores
 
-CORE_SHARE = 0.5  # of a state's settled frames
+CORE_SHARE = (
+    0.75  # of a state's settled frames; a trajectory can pass through a smaller core between two frames
+)
 MIN_BARRIER_FRAMES = 3
 
 

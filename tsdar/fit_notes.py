@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tsdar.calibration import Barrier
-from tsdar.kinetics import MIN_GAP, Kinetics, gaps
+from tsdar.kinetics import MIN_GAP, Kinetics, count_states, gaps
 from tsdar.lagged_data import Trajectories
 from tsdar.markov_model import MarkovModel
 from tsdar.sampling_plan import SamplingPlan
@@ -34,7 +34,8 @@ def number_of_states(model: MarkovModel, lag: int, n_states: int, chosen: bool) 
     timescales = f"the slowest implied timescales ({shown} frames)"
     ratios = gaps(model, lag)
     if not chosen:
-        return f"The number of states was set to {n_states}, with {timescales} for comparison."
+        found = count_states(model, lag)
+        return f"The number of states was set to {n_states}; {timescales} would give {found}."
     if n_states == 1:
         return f"One state, no barrier crossed yet: {timescales} show no lasting second state."
     sentence = (
@@ -56,20 +57,18 @@ def training(outcome: "Training", plan: SamplingPlan) -> list[str]:
         f"β is {outcome.beta:.2g}, {why}.",
         f"Training stopped {when}, with VAMP-2 at {outcome.held_out_vamp2:.3f}.",
     ]
-    if not plan.held_out:
-        return [
-            *sentences,
-            "There were too few frames to hold any out, so that score is on the training data.",
-        ]
     return sentences + [
-        f"State {state} has too few visits to hold any out, so that score leaves it out."
-        for state in plan.unseen
+        f"State {state} has too few visits to hold any out, so that score uses its training frames."
+        for state in plan.rare
     ]
 
 
 def barriers(found: dict[tuple[int, int], Barrier], n_states: int) -> list[str]:
     sentences = []
     for (i, j), barrier in found.items():
+        if not len(barrier.frames):
+            sentences.append(f"No frame lies on the barrier between {i} and {j}. Save frames more often.")
+            continue
         if barrier.visits < FEW_VISITS:
             basis = f"only {barrier.visits} outcomes, so it rests mostly on the OOD score"
         else:

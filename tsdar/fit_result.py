@@ -65,6 +65,7 @@ class FitResult:
 
         Gives `count` frames per pair, or those whose OOD score is above `threshold` (`ood_threshold` is the
         paper's), or with both at most `count` of those. With neither, `count` is 300.
+        Frames in a basin never make up the count, so a rarely visited barrier gives fewer.
         """
         if count is not None:
             count = check_whole_number("count", count, 1)

@@ -44,10 +44,15 @@ def survey(data: Trajectories, pairs: Pairs, n_states: int | None, rng: np.rando
     return Kinetics(projection, components, microstates, estimate_markov_model(microstates, pairs))
 
 
-def gaps(model: MarkovModel, lag: int) -> np.ndarray:
-    """Entry k is the ratio of timescale k to the next, with both held to the range that the data resolves."""
+def resolved_timescales(model: MarkovModel, lag: int) -> np.ndarray:
+    """The slowest timescales in lags, held to the range that the data can resolve."""
     slowest = max(model.visits.sum() / lag / 4, 1)  # what a single crossing halfway through would give
-    timescales = np.clip(np.append(model.timescales, 0)[:MAX_STATES], 1, slowest)
+    return np.clip(np.append(model.timescales, np.zeros(MAX_STATES)), 0.5, slowest)
+
+
+def gaps(model: MarkovModel, lag: int) -> np.ndarray:
+    """Entry k is the ratio of timescale k to the next."""
+    timescales = resolved_timescales(model, lag)[:MAX_STATES]
     return timescales[:-1] / timescales[1:]
 
 
@@ -55,7 +60,7 @@ def count_states(model: MarkovModel, lag: int) -> int:
     """One more than the number of timescales above the last clear gap."""
     for n_states in np.flatnonzero(gaps(model, lag) >= MIN_GAP)[::-1] + 2:
         stays = np.bincount(model.memberships(n_states).argmax(axis=1), model.visits, n_states) / lag
-        relaxation = max(np.append(model.timescales, 0)[n_states - 1], 1)
+        relaxation = max(resolved_timescales(model, lag)[n_states - 1], 1)
         if stays.min() >= MIN_STAY * relaxation:
             return int(n_states)
     return 1
@@ -82,5 +87,5 @@ def _is_better(doubled: MarkovModel, current: MarkovModel, lag: int, n_states: i
     process = max(n_states or max(count_states(current, lag), count_states(doubled, 2 * lag)), 2) - 2
     if process >= len(current.timescales):
         return False
-    resolved = doubled.timescales[process] > 2 * MIN_GAP
-    return bool(resolved and 2 * doubled.timescales[process] > LAG_TOLERANCE * current.timescales[process])
+    before, after = resolved_timescales(current, lag)[process], resolved_timescales(doubled, 2 * lag)[process]
+    return bool(after > 2 * MIN_GAP and 2 * after > LAG_TOLERANCE * before)

@@ -9,16 +9,14 @@ from tsdar.lagged_data import Pairs, Trajectories
 
 HELD_OUT_EVERY = 5  # blocks
 MIN_HELD_OUT = 5  # pairs of a state
-MONITORED_PAIRS = 30_000
 MIN_SHARE = 0.01  # of the weight in the loss, for any state
 
 
 @dataclass(frozen=True)
 class SamplingPlan:
     training: Pairs
-    held_out: Pairs
-    unseen: list[int]  # states too rare to have frames held out
-    monitored: Pairs  # judge training: held-out pairs, and training pairs of the unseen states
+    held_out: Pairs  # and the training pairs of the `rare` states, which a score would otherwise miss
+    rare: list[int]  # states with too few visits to hold any out
     by_origin: np.ndarray  # indices into `training`, sorted by the microstate that the pair starts in
     visits: np.ndarray  # (microstates,) training pairs that start in each
     chances: np.ndarray  # (microstates,) of drawing one of those pairs
@@ -43,13 +41,12 @@ def plan_sampling(
     # The weights restore equilibrium, without which VAMP-2 puts a barrier wherever frames are fewest.
     weights = _lift_rare_states(kinetics.markov_model.populations, memberships) / np.maximum(chances, 1e-12)
 
-    sample = held_out.thinned(MONITORED_PAIRS)
-    sizes = np.bincount(states[labels[sample.starts]], minlength=memberships.shape[1])
-    unseen = np.flatnonzero(sizes < MIN_HELD_OUT)
-    extra = training[np.isin(states[origins], unseen)].thinned(MONITORED_PAIRS)
-    monitored = Pairs(np.append(sample.starts, extra.starts), np.append(sample.ends, extra.ends))
+    sizes = np.bincount(states[labels[held_out.starts]], minlength=memberships.shape[1])
+    rare = np.flatnonzero(sizes < MIN_HELD_OUT)
+    extra = training[np.isin(states[origins], rare)].thinned(max(len(held_out), 1000))
+    held_out = Pairs(np.append(held_out.starts, extra.starts), np.append(held_out.ends, extra.ends))
     by_origin = np.argsort(origins.astype(np.int16), kind="stable")  # a radix sort, for so small a type
-    return SamplingPlan(training, held_out, unseen.tolist(), monitored, by_origin, visits, chances, weights)
+    return SamplingPlan(training, held_out, rare.tolist(), by_origin, visits, chances, weights)
 
 
 def draw_chances(visits: np.ndarray, memberships: np.ndarray) -> np.ndarray:

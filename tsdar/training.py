@@ -24,6 +24,7 @@ STAGE_STEPS = 150
 STAGE_RATE = 5e-3
 HEAD_SPEED = 10  # the head's few weights have further to go than any of the encoder's
 MAX_STAGES = 8
+MONITORED_PAIRS = 30_000
 PAPER_BETA = 0.01
 BETA_FACTOR = 3
 MAX_BETA = 0.1
@@ -147,13 +148,13 @@ class _Run:
             self.trainer.step(self.components.index_select(0, frames[step]), beta, Guide(*guide))
 
     def measure(self) -> Measure:
-        pairs = self.plan.monitored
+        pairs = self.plan.held_out.thinned(MONITORED_PAIRS)
         members = self._tensor(self.members[self.microstates[pairs.starts]])
         score, centres = self.trainer.evaluate(self._batch(pairs), members)
         return Measure(score, float(objectives.dispersion(centres)))
 
     def held_out_score(self) -> float:
-        return self.trainer.evaluate(self._batch(self.plan.held_out or self.plan.training))[0]
+        return self.trainer.evaluate(self._batch(self.plan.held_out))[0]
 
     def _batch(self, pairs: Pairs) -> Tensor:
         return self.components.index_select(0, self._tensor(np.concatenate([pairs.starts, pairs.ends])))
