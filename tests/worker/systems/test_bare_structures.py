@@ -194,7 +194,7 @@ def test_a_built_gap_has_l_amino_acids_and_trans_bonds_that_survive_minimisation
 def test_a_gap_too_wide_for_its_residues_is_not_bridged(in_vacuum, peptide):
     lines = peptide([4, 5]).splitlines()[1:]
     far = "".join(f"{line[:30]}{float(line[30:38]) + 30:8.3f}{line[38:]}\n" for line in lines)
-    with pytest.raises(InputError, match=r"no room.*ASP A:3"):
+    with pytest.raises(InputError, match=r"ASP A:3.*could not be built"):
         in_vacuum(peptide([1, 2]) + far, gaps="build")
 
 

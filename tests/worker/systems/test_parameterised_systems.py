@@ -118,6 +118,17 @@ def test_a_molecule_split_across_the_box_is_made_whole(prepare, gromacs):
     assert prepared.positions[0, :, 0] == pytest.approx([1, 1.15, 1.29])
 
 
+def test_gromacs_water_is_rigid_under_any_name(prepare, gromacs, system_of):
+    water = (
+        "[ atomtypes ]\nH 1 1.008 0 A 0 0\n[ moleculetype ]\nCNO 2\n[ atoms ]\n1 O 1 TP4 OW 1 0\n2 H 1 TP4 HW1 1 0\n"
+        "3 H 1 TP4 HW2 1 0\n[ bonds ]\n1 2 1 0.1 1000\n1 3 1 0.1 1000\n[ angles ]\n2 1 3 1 109 400\n"
+    )
+    gro = gromacs["conf.gro"].replace("C1", "OW").replace(" N1", "HW1").replace(" O1", "HW2")
+    assert (
+        system_of(prepare(gromacs | {"molecules/cno.itp": water, "conf.gro": gro})).getNumConstraints() == 3
+    )
+
+
 def test_a_missing_include_is_named(prepare, gromacs):
     with pytest.raises(InputError, match=r"tiny.ff/forcefield.itp includes types.itp, which is not among"):
         prepare({name: text for name, text in gromacs.items() if "types" not in name})

@@ -25,6 +25,8 @@ _BUNDLED = Path(app.__file__).parent / "data"
 class ForceField(app.ForceField):
     """OpenMM's force field, with the names of its files and the questions that preparation asks of it."""
 
+    _templatePatches: dict[str, Any]
+
     def __init__(self, names: list[str], inputs: Inputs) -> None:
         self.names = names
         sources: dict[str | InputFile, str | io.StringIO] = {}

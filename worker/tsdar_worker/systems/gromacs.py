@@ -6,6 +6,7 @@ from tsdar.errors import InputError
 from tsdar_worker.systems.inputs import InputFile, Inputs
 from tsdar_worker.systems.limits import check_atom_count
 from tsdar_worker.systems.report import Report
+from tsdar_worker.systems.solute import is_water
 
 _DEEPEST_INCLUDE = 20
 
@@ -18,6 +19,9 @@ class GromacsTopology(app.GromacsTopFile):
         self._open_files = [file]
         self._atom_count = 0
         super().__init__(file.path, includeDir=str(file.scratch))
+        # OpenMM reads the flexible form of water, and makes it rigid again only under this name.
+        for water in filter(is_water, self.topology.residues()):
+            water.name = "HOH"
 
     def _processLine(self, line: str, path: str) -> None:
         statement = line.partition(";")[0].strip()

@@ -58,8 +58,9 @@ def add_heavy_atoms(
         _restore_links(before, fixer.topology)
         if built and (strained := relax(fixer, built)):
             raise InputError(
-                f"There is no room in {structure.name} for the missing atoms of {listed(map(naming.label, strained))}. "
-                'Complete the structure with a modelling program, or for a gap, set system.gaps = "split".'
+                f"The missing atoms of {listed(map(naming.label, strained))} in {structure.name} could not be built "
+                "with a sound geometry. Complete the structure with a modelling program, or for a gap, set "
+                'system.gaps = "split".'
             )
     return edited(structure, fixer)
 

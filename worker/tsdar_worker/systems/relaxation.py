@@ -19,14 +19,15 @@ from tsdar_worker.systems.bonds import bond_array, is_hydrogen
 
 _BOND_KJ_NM2 = 1e5
 _ANGLE_KJ_RAD2 = 500.0
-_VOLUME_KJ_NM6 = 3e7
+_VOLUME_KJ_NM6 = 1.5e8
 _CONTACT_NM = 0.32
 _CLASH_NM = 0.2
 _TRANS_KJ = 500.0
 _MOST_TWISTED_RAD = 2.5
 _FLATTEST_CENTRE_NM3 = 1e-3  # a tetrahedral carbon spans about 2.5e-3
 _REPULSIONS = (10.0, 300.0, 1e4)  # weak at first, so that atoms can pass each other
-_ATTEMPTS = 12
+_SURROUNDINGS_NM = 1.5
+_ATTEMPTS = 5
 _RANDOM_SEED = 1
 
 Centre = tuple[list[int], float]  # a carbon and three neighbours, and the signed volume that they span
@@ -44,13 +45,15 @@ def dihedral(points: np.ndarray) -> float:
 
 def relax(fixer: PDBFixer, built: list[app.Atom]) -> list[app.Residue]:
     """Update the fixer's positions. Returns the residues that are still deformed, if any."""
-    kept = [atom for atom in fixer.topology.atoms() if atom.element and not is_hydrogen(atom)]
+    positions = boxes.in_nm(fixer.positions)
+    distances, _ = KDTree(positions[[atom.index for atom in built]]).query(positions)
+    nearby = {atom.residue for atom in fixer.topology.atoms() if distances[atom.index] < _SURROUNDINGS_NM}
+    kept = [a for a in fixer.topology.atoms() if a.residue in nearby and a.element and not is_hydrogen(a)]
     heavy = app.Modeller(fixer.topology, fixer.positions)
     heavy.delete(set(fixer.topology.atoms()) - set(kept))
     places = {atom: place for place, atom in enumerate(kept)}
     model = _Model(fixer, heavy.topology, sorted(places[atom] for atom in built))
     best = model.settle(boxes.in_nm(heavy.positions))
-    positions = boxes.in_nm(fixer.positions)
     positions[[atom.index for atom in kept]] = best
     fixer.positions = boxes.as_vectors(positions)
     return list(dict.fromkeys(kept[place].residue for place in sorted(model.deformed(best))))

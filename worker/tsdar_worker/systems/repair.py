@@ -103,6 +103,7 @@ def _lacking_parameters(residues: list[app.Residue], forcefield: ForceField) -> 
             "that covers them."
         )
     return (
-        f"{problem} Add a force-field XML file for them, give a parameterised system (Amber, GROMACS, "
-        f"CHARMM or System XML), or drop them with system.remove = {json.dumps(foreign)}."
+        f"{problem} Add a force-field XML file for them to the files and to system.forcefield, give a "
+        "parameterised system (Amber, GROMACS, CHARMM or System XML), or drop them with "
+        f"system.remove = {json.dumps(foreign)}."
     )
