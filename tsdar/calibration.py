@@ -13,6 +13,7 @@ from tsdar.markov_model import state_committors
 from tsdar.trained_model import Scores
 
 WINDOW = 0.6  # half-width of the fit, where the centres are at ±1
+N_BINS = 24
 PRIOR_SLOPE = 3.0
 PRIOR_VISITS = 4.0  # the weight of the belief that the OOD peak is right
 REVERSIBLE_CROSSINGS = 6  # a trajectory that crosses this often is in equilibrium across the barrier
@@ -59,12 +60,11 @@ def calibrate(landscape: Landscape, pair: tuple[int, int]) -> Barrier:
     frames = np.concatenate([frames, twice])
     frames, stops = frames[frames != stops], stops[frames != stops]
 
-    # Dropping a trajectory that ends short of a core would favour the nearer core: score its last frame.
     unfinished = (cores[stops] < 0) & between[stops]
     outcomes = state_committors(landscape.flux, pair)[scores.states[stops]]
+    outcomes[unfinished] = _value_last_frames(progress[frames], progress[stops], outcomes, unfinished)
     slope, shift, visits = PRIOR_SLOPE, 0.0, 0
-    for _ in range(5):
-        outcomes[unfinished] = _logistic(slope * (progress[stops[unfinished]] - shift))
+    for _ in range(3):  # the window follows the estimate
         weights = np.maximum(1 - ((progress[frames] - shift) / WINDOW) ** 2, 0)
         near = weights > 0
         visits = len(np.unique(stops[near]))
@@ -76,6 +76,21 @@ def calibrate(landscape: Landscape, pair: tuple[int, int]) -> Barrier:
     ranked = candidates[np.argsort(misses)[: np.sum(misses < WORST_MISS)]]
     ranked = _channels_first(ranked, int(np.sum(misses < GOOD_MISS)), landscape.points)
     return Barrier(ranked, float(_logistic(np.array(-slope * shift))), visits)
+
+
+def _value_last_frames(
+    starts: np.ndarray, ends: np.ndarray, outcomes: np.ndarray, unfinished: np.ndarray
+) -> np.ndarray:
+    """The committor where each unfinished trajectory ends, solved for in bins along the arc.
+
+    Dropping trajectories that reach no core would favour the nearer core.
+    """
+    first, last = (np.clip((each + 1) / 2 * N_BINS, 0, N_BINS - 1).astype(int) for each in (starts, ends))
+    moves = np.bincount((first * N_BINS + last)[unfinished], minlength=N_BINS**2).reshape(N_BINS, N_BINS)
+    prior = _logistic(PRIOR_SLOPE * np.linspace(-1, 1, N_BINS))  # one frame's worth in every bin
+    arrivals = np.bincount(first, outcomes * ~unfinished, N_BINS) + prior
+    committors = np.linalg.solve(np.diag(np.bincount(first, minlength=N_BINS) + 1.0) - moves, arrivals)
+    return committors[last[unfinished]]
 
 
 def _channels_first(ranked: np.ndarray, n_good: int, points: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The tutorial's datasets of time-lagged pairs, and fast batches from a DataLoader over them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,11 +60,12 @@ class Batches:
     are gathered by index, on the device. Any other loader is run as it is.
     """
 
-    def __init__(self, loader: Iterable[Any], like: Tensor) -> None:
+    def __init__(self, loader: Any, like: Tensor) -> None:
         self.loader, self.like = loader, like
         self.lag: int | None = None
         if _is_plain(loader):
-            dataset, chosen = loader.dataset, np.arange(len(loader.dataset))  # type: ignore[attr-defined]
+            dataset = loader.dataset
+            chosen: np.ndarray = np.arange(len(dataset))
             while type(dataset) is Subset:
                 dataset, chosen = dataset.dataset, np.asarray(dataset.indices, dtype=int)[chosen]
             if type(dataset) is LaggedDataset:
@@ -76,8 +77,7 @@ class Batches:
         if self.lag is None:
             yield from (join_pair(pair, self.like) for pair in self.loader)
             return
-        loader: Any = self.loader
-        starts = self.starts
+        loader, starts = self.loader, self.starts
         if isinstance(loader.sampler, RandomSampler):
             starts = starts[torch.randperm(len(starts), generator=loader.sampler.generator)]
         for batch in starts.split(loader.batch_size)[: len(loader)]:
@@ -114,5 +114,5 @@ def _is_plain(loader: Any) -> bool:
         return False
     sampler: Any = loader.sampler
     if type(sampler) is RandomSampler:
-        return not sampler.replacement and len(sampler) == len(loader.dataset)
+        return not sampler.replacement and len(sampler) == len(sampler.data_source)
     return type(sampler) is SequentialSampler

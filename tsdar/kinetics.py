@@ -15,6 +15,7 @@ PAIRS_PER_MICROSTATE = 25
 MAX_STATES = 8  # when the number is chosen from the data
 MIN_GAP = 4.0  # diffusion without a barrier gives 2 in a harmonic well, and 4 in a flat one
 MIN_STAY = 6.0  # relaxation times spent in a state, below which it may be a trajectory that lingered
+MIN_STATE_FRAMES = 20
 LAG_TOLERANCE = 1.3
 
 
@@ -59,9 +60,9 @@ def gaps(model: MarkovModel, lag: int) -> np.ndarray:
 def count_states(model: MarkovModel, lag: int) -> int:
     """One more than the number of timescales above the last clear gap."""
     for n_states in np.flatnonzero(gaps(model, lag) >= MIN_GAP)[::-1] + 2:
-        stays = np.bincount(model.memberships(n_states).argmax(axis=1), model.visits, n_states) / lag
+        stays = np.bincount(model.memberships(n_states).argmax(axis=1), model.visits, n_states)
         relaxation = max(resolved_timescales(model, lag)[n_states - 1], 1)
-        if stays.min() >= MIN_STAY * relaxation:
+        if stays.min() >= max(MIN_STAY * relaxation * lag, MIN_STATE_FRAMES):
             return int(n_states)
     return 1
 

@@ -108,7 +108,8 @@ def _scatter(ax: Axes, points: np.ndarray, ood_scores: Frames) -> None:
     rest = order[:-MAX_POINTS]
     order = np.concatenate([rest[evenly(len(rest), MAX_POINTS)], order[-MAX_POINTS:]])
     style: dict[str, Any] = {"cmap": OOD_COLOURS, "s": 5, "linewidths": 0, "rasterized": True}
-    dots = ax.scatter(*points[order].T, c=scores[order], vmin=0, vmax=scores.max(initial=0.01), **style)
+    colours: dict[str, Any] = {"c": scores[order], "vmin": 0, "vmax": scores.max(initial=0.01)}
+    dots = ax.scatter(*points[order].T, **style, **colours)
     ax.figure.colorbar(dots, ax=ax, label="OOD score", pad=0.12 if ax.name == "3d" else 0.05)
 
 

@@ -42,7 +42,7 @@ def plan_sampling(
     weights = _lift_rare_states(kinetics.markov_model.populations, memberships) / np.maximum(chances, 1e-12)
 
     sizes = np.bincount(states[labels[held_out.starts]], minlength=memberships.shape[1])
-    rare = np.flatnonzero(sizes < MIN_HELD_OUT)
+    rare = np.flatnonzero(sizes < np.minimum(MIN_HELD_OUT, np.bincount(states, visits, len(sizes)) / 20))
     extra = training[np.isin(states[origins], rare)].thinned(max(len(held_out), 1000))
     held_out = Pairs(np.append(held_out.starts, extra.starts), np.append(held_out.ends, extra.ends))
     by_origin = np.argsort(origins.astype(np.int16), kind="stable")  # a radix sort, for so small a type

@@ -27,18 +27,22 @@ def repair_states(network: Network, frames: Tensor) -> str | None:
     memberships, origins = kinetics.memberships(n_states), kinetics.microstates.labels[:size]
     expected = memberships.argmax(axis=1)[origins]
 
+    reachable = 1 + np.exp(-2 / kinetics.markov_model.timescales[: n_states - 1]).sum()
     with torch.no_grad():
         embeddings = network.embed(frames)
-        outputs = network.classify(embeddings)
-    reachable = 1 + np.exp(-2 / kinetics.markov_model.timescales[: n_states - 1]).sum()
-    if objectives.vamp2(outputs[:size, :-1], outputs[size:, :-1]) > reachable - MAX_SHORTFALL:
-        if _same_states(expected, outputs[:size].argmax(dim=1).numpy(force=True), n_states):
-            return None
-        seen = embeddings[:size].numpy(force=True)
-        centres = sphere.mean_directions(seen, expected, n_states)
-        if _same_states(expected, (seen @ centres.T).argmax(axis=1), n_states):
-            network.point_head_at(centres)
-            return "The outputs were not memberships of the states, so the last layer was reset."
+
+    @torch.no_grad()
+    def is_sound() -> bool:
+        before, after = network.classify(embeddings).chunk(2)
+        found = before.argmax(dim=1).numpy(force=True)
+        score = float(objectives.vamp2(before[:, :-1], after[:, :-1]))
+        return score > reachable - MAX_SHORTFALL and _same_states(expected, found, n_states)
+
+    if is_sound():
+        return None
+    network.point_head_at(sphere.mean_directions(embeddings[:size].numpy(force=True), expected, n_states))
+    if is_sound():
+        return "The outputs were not memberships of the states, so the last layer was reset."
 
     visits = np.bincount(origins, minlength=len(memberships))
     chances = (draw_chances(visits, memberships) / np.maximum(visits, 1))[origins]

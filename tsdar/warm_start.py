@@ -28,7 +28,7 @@ def number_states(
                 overlap[state] *= 1 - 0.2 * np.median(frames) / len(data)
         overlap = overlap[:, :n_states]
         while overlap.max() > 0:
-            state, number = np.unravel_index(overlap.argmax(), overlap.shape)
+            state, number = divmod(int(overlap.argmax()), overlap.shape[1])
             order[number] = state
             overlap[state], overlap[:, number] = 0, 0
     by_first_visit = sorted(range(n_states), key=lambda state: members[state].min(initial=len(data)))
