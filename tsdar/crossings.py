@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from tsdar.clustering import squared_distances
+from tsdar.clustering import Microstates, squared_distances
 from tsdar.lagged_data import Trajectories, evenly
 from tsdar.trained_model import Scores
 
@@ -66,28 +66,32 @@ def passages(data: Trajectories, labels: np.ndarray) -> np.ndarray:
 
 
 def connected_pairs(
-    data: Trajectories, scores: Scores, threshold: float, microstates: np.ndarray
+    data: Trajectories, scores: Scores, threshold: float, microstates: Microstates
 ) -> list[tuple[int, int]]:
     """The pairs of states that trajectories cross between directly.
 
-    A fast crossing can skip an intermediate state between two frames. So a pair with no frame on its own
-    barrier is left out, if pairs that have such frames link its states already.
+    A fast crossing can skip an intermediate state between two frames. So a pair with no frames on its own
+    barrier is kept only if its states are not linked otherwise.
     """
-    pairs = _crossed_pairs(data, scores, settled_states(scores, threshold), microstates)
-    frames_between = np.zeros((scores.pairs.max() + 1,) * 2)
+    settled = settled_states(scores, threshold)
+    crossed = _crossed_pairs(data, scores, settled, microstates.labels)
+    size = scores.pairs.max() + 1
+    frames_between = np.zeros((size, size))
     np.add.at(frames_between, tuple(scores.pairs[scores.ood > threshold].T), 1)
-    sampled = np.zeros_like(frames_between, dtype=bool)
-    for pair in pairs:
-        sampled[pair] = frames_between[pair] >= MIN_BARRIER_FRAMES
-    _, group = connected_components(sampled, directed=False)
-    return [(i, j) for i, j in pairs if sampled[i, j] or group[i] != group[j]]
+    links = np.zeros((size, size), dtype=bool)
+    sampled = [pair for pair in crossed if frames_between[pair] >= MIN_BARRIER_FRAMES]
+    for evidence in (sampled, crossed, _fallen_pairs(data, scores, microstates)):
+        _, group = connected_components(links, directed=False)
+        for i, j in evidence:
+            links[i, j] |= group[i] != group[j]
+    return [(i, j) for i, j in np.argwhere(links).tolist()]
 
 
 def _crossed_pairs(
     data: Trajectories, scores: Scores, settled: np.ndarray, microstates: np.ndarray
-) -> list[tuple[int, int]]:
+) -> set[tuple[int, int]]:
     """States that a trajectory passes between, or that trajectories from one place fall into."""
-    firsts = data.offsets[:-1][data.lengths > 0]
+    firsts = data.first_frames
     labels = settled.copy()
     labels[firsts] = scores.states[firsts]
     pairs = {(min(i, j), max(i, j)) for _, i, j in passages(data, labels).tolist()}
@@ -100,4 +104,23 @@ def _crossed_pairs(
             reached = np.bincount(fates[counted & (places == place)])
             commonest = [state for state in np.argsort(-reached)[:2].tolist() if reached[state]]
             pairs.update(combinations(sorted(commonest), 2))
-    return sorted(pairs)
+    return pairs
+
+
+def _fallen_pairs(data: Trajectories, scores: Scores, microstates: Microstates) -> set[tuple[int, int]]:
+    """Pairs where a trajectory falls into one state from a start that is nearer the edge of the other.
+
+    The first trajectory over a barrier is like that: all that is known of its start is that it went across.
+    """
+    visits = np.zeros((len(microstates.centres), scores.pairs.max() + 1))
+    np.add.at(visits, (microstates.labels, scores.states), 1)
+    states, busiest = visits.argmax(axis=1), visits.argmax(axis=0)
+    distances = squared_distances(microstates.centres, microstates.centres)
+    pairs = set()
+    for start in np.unique(microstates.labels[data.first_frames]):
+        own = int(states[start])
+        across = np.where(states == own, np.inf, distances[start])
+        if across.min() < distances[start, busiest[own]]:
+            other = int(states[across.argmin()])
+            pairs.add((min(own, other), max(own, other)))
+    return pairs

@@ -64,10 +64,7 @@ class Batches:
         self.loader, self.like = loader, like
         self.lag: int | None = None
         if _is_plain(loader):
-            dataset = loader.dataset
-            chosen: np.ndarray = np.arange(len(dataset))
-            while type(dataset) is Subset:
-                dataset, chosen = dataset.dataset, np.asarray(dataset.indices, dtype=int)[chosen]
+            dataset, chosen = _unwrap(loader.dataset)
             if type(dataset) is LaggedDataset:
                 self.lag = dataset.lag
                 self.frames = torch.from_numpy(dataset.frames).to(like)
@@ -103,6 +100,14 @@ def join_pair(pair: Sequence[Any], like: Tensor) -> Tensor:
     if not frames.isfinite().all():
         raise InputError("A batch has a NaN or infinite value. Remove those frames or features.")
     return frames
+
+
+def _unwrap(dataset: Any) -> tuple[Any, np.ndarray]:
+    """The dataset beneath any number of splits, and the indices into it."""
+    if type(dataset) is not Subset:
+        return dataset, np.arange(len(dataset))
+    base, chosen = _unwrap(dataset.dataset)
+    return base, chosen[np.asarray(dataset.indices, dtype=np.intp)]
 
 
 def _is_plain(loader: Any) -> bool:

@@ -102,7 +102,7 @@ def _fit_states(
 
     projection = kinetics.projection
     threshold = sphere.ood_threshold(centres)
-    pairs = connected_pairs(data, scores, threshold, kinetics.microstates.labels)
+    pairs = connected_pairs(data, scores, threshold, kinetics.microstates)
     model = TrainedModel(
         projection.mean,
         projection.matrix,

@@ -99,6 +99,10 @@ class Trajectories:
     def __len__(self) -> int:
         return len(self.owners)
 
+    @property
+    def first_frames(self) -> np.ndarray:
+        return self.offsets[:-1][self.lengths > 0]
+
     def pairs(self, lag: int) -> Pairs:
         if lag >= self.lengths.max():
             raise TooLittleData(

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from torch import Tensor, nn
 
 from tsdar import objectives, sphere
+from tsdar.clustering import Microstates
 from tsdar.crossings import connected_pairs
 from tsdar.dataprocessing import Batches, join_pair
 from tsdar.errors import InputError, TooLittleData
@@ -282,7 +283,9 @@ class TSDAREstimator:
             head=lobe.export_head(),
             centres=self.state_centers,
             lag=self.model.lag,
-            pairs=connected_pairs(self._data, self._scores, threshold, self._data.owners),
+            pairs=connected_pairs(
+                self._data, self._scores, threshold, Microstates(self.state_centers, self._scores.states)
+            ),
         )
 
 

@@ -107,9 +107,12 @@ def _scatter(ax: Axes, points: np.ndarray, ood_scores: Frames) -> None:
     order = np.argsort(scores)
     rest = order[:-MAX_POINTS]
     order = np.concatenate([rest[evenly(len(rest), MAX_POINTS)], order[-MAX_POINTS:]])
-    style: dict[str, Any] = {"cmap": OOD_COLOURS, "s": 5, "linewidths": 0, "rasterized": True}
-    colours: dict[str, Any] = {"c": scores[order], "vmin": 0, "vmax": scores.max(initial=0.01)}
-    dots = ax.scatter(*points[order].T, **style, **colours)
+    places: dict[str, Any] = {"zs": points[order, 2]} if points.shape[1] == 3 else {}
+    dots = ax.scatter(
+        points[order, 0], points[order, 1], s=5, c=scores[order], cmap=OOD_COLOURS, linewidths=0, rasterized=True,
+        **places,
+    )  # fmt: skip
+    dots.set_clim(0, scores.max(initial=0.01))
     ax.figure.colorbar(dots, ax=ax, label="OOD score", pad=0.12 if ax.name == "3d" else 0.05)
 
 

@@ -160,6 +160,13 @@ def test_states_that_no_trajectory_links_are_shown_without_a_transition_state():
     assert any("No trajectory enters" in note for note in result.notes)
 
 
+def test_a_lone_trajectory_that_falls_away_from_the_edge_of_a_state_links_the_two():
+    rng = np.random.default_rng(0)
+    lone = np.append(1.3, rng.normal(3, 0.1, 50))
+    result = tsdar.fit([*(np.append(start, rng.normal(0, 0.1, 50)) for start in np.linspace(0, 1, 40)), lone])
+    assert result.model.pairs == [(0, 1)]
+
+
 def test_basin_frames_never_make_up_the_count(hopping):
     result = tsdar.fit([hopping(2).wells])
     assert len(result.transition_states(300)[0, 1]) == 0

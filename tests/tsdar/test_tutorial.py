@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -109,7 +111,7 @@ def test_gathered_batches_are_the_loaders_own(data, drop_last):
 def test_any_loader_and_any_setting_trains(hopping, settings):
     set_random_seed(0)
     features = hopping(2, 2002).features
-    loader = DataLoader(list(zip(features[:-1], features[1:], strict=True)), batch_size=200, shuffle=True)
+    loader = DataLoader(list(pairwise(features)), batch_size=200, shuffle=True)
     estimator = TSDAR(TSDARLayer([2, 16, 2], 2), save_model_interval=2, **settings).fit(loader, 4, loader)
     assert 1.9 < estimator.validation_vamp[-1] <= 2
     assert len(estimator.saved_models) == 2
