@@ -25,7 +25,9 @@ def analyse(
     """`new` is all that has arrived since the previous round, and `kept` is that round's sample."""
     rng = np.random.default_rng(settings.random_seed)
     strata_of = previous.microstates.assign if previous else lambda starts: np.zeros(len(starts))
-    pieces = stratified_sample([*kept, *new], settings.max_frames, strata_of, rng)
+    pieces = stratified_sample(
+        [*kept, *(piece for piece in new if not piece.walker)], settings.max_frames, strata_of, rng
+    )
     sample = stretches(pieces)
     trajectories = [stretch.features() for stretch in sample]
 
@@ -33,7 +35,9 @@ def analyse(
     findings = _findings(result, sample, notes) if result else Findings(notes=notes)
     saved_model = dataclasses.replace(result.model, features=settings.features).to_bytes() if result else None
 
-    microstates = Microstates.fit(trajectories, findings.lag or 1)
+    microstates = Microstates.fit(
+        trajectories + [piece.features for piece in new if piece.walker], findings.lag or 1
+    )
     frontier = Frontier(microstates=microstates, saved_model=saved_model)
     frontier = (frontier.inherit(previous) if previous else frontier).absorb(new)
     overview = _overview(frontier, trajectories, rng)

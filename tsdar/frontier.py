@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tsdar.microstates import Microstates
+from tsdar.payoff import Payoff
 from tsdar.pieces import Piece
 from tsdar.records import Record
 from tsdar.trained_model import TrainedModel
@@ -50,6 +51,8 @@ class Frontier(Record):
     microstates: Microstates
     saved_model: bytes | None  # None while there is too little data to train on
     candidates: Candidates | None = None
+    walking: Payoff = Payoff()
+    sampling: Payoff = Payoff()
 
     @cached_property
     def model(self) -> TrainedModel | None:
@@ -63,11 +66,12 @@ class Frontier(Record):
         """Carry an earlier round's visits and candidates over to this round's cells and model."""
         cells = previous.microstates
         microstates, _ = self.microstates.visited(cells.centres, cells.visits)
-        if (old := previous.candidates) is None:
-            return self.model_copy(update={"microstates": microstates})
-        microstates, now_in = microstates.visited(old.features, np.zeros(len(old.ids)))
-        candidates = self._scored(old.ids, old.features, now_in, old.uses)
-        return self.model_copy(update={"microstates": microstates, "candidates": candidates})
+        candidates = None
+        if (old := previous.candidates) is not None:
+            microstates, now_in = microstates.visited(old.features, np.zeros(len(old.ids)))
+            candidates = self._scored(old.ids, old.features, now_in, old.uses)
+        payoffs = {"walking": previous.walking, "sampling": previous.sampling}
+        return self.model_copy(update={"microstates": microstates, "candidates": candidates} | payoffs)
 
     def absorb(self, pieces: Iterable[Piece]) -> "Frontier":
         """Count and score new frames."""
@@ -94,7 +98,21 @@ class Frontier(Record):
             used = Counter(piece.parent for piece in pieces if piece.parent)
             uses = candidates.uses + [used.get(tuple(frame), 0) for frame in candidates.ids.tolist()]
             candidates = candidates.model_copy(update={"uses": uses}).pruned()
-        return self.model_copy(update={"microstates": microstates, "candidates": candidates})
+        return self.model_copy(
+            update={"microstates": microstates, "candidates": candidates} | self._payoffs(pieces, cells)
+        )
+
+    def _payoffs(self, pieces: list[Piece], cells: np.ndarray) -> dict[str, Payoff]:
+        """A new cell is credited to the first frame that fell in it."""
+        walked = np.repeat([piece.walker for piece in pieces], [len(piece.whole) for piece in pieces])
+        visited, firsts = np.unique(cells[: len(walked)], return_index=True)
+        finders = walked[firsts[visited >= len(self.microstates.visits)]]
+        return {
+            name: getattr(self, name).after(
+                len(walked), int((walked == kind).sum()), int((finders == kind).sum())
+            )
+            for name, kind in (("walking", True), ("sampling", False))
+        }
 
     def _scored(
         self, ids: np.ndarray, features: np.ndarray, cells: np.ndarray, uses: np.ndarray

@@ -22,6 +22,7 @@ class Piece(Record):
     first_frame: int
     features: np.ndarray  # (frames, features)
     whole: np.ndarray  # (frames,) True where every atom is stored, so that the frame can be a seed
+    walker: bool = False  # then the frames are places that were reached, not a trajectory
     # In a seeded segment's first piece: its seed, one frame interval before frame 0.
     parent: FrameId | None = None
     parent_features: np.ndarray | None = None

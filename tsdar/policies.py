@@ -1,7 +1,7 @@
 """Policies: which frames the next segments start from. Each is a pure function of the frontier."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice, zip_longest
 
 import numpy as np
@@ -9,7 +9,10 @@ import numpy as np
 from tsdar.errors import InputError
 from tsdar.frontier import Candidates, Frontier, rank_within
 
-REFINING_SHARE = 0.5
+# Any frame of a segment trains the network. Each is valued as finding this many new microstates.
+WORTH_OF_A_FRAME = 0.002
+REFINING_SHARES = (0.25, 0.5)  # least and most, once a barrier has been crossed
+MOST_WALKING = 0.75  # of the exploring seeds
 # Seeds are drawn, not simply ranked, because several bundles are seeded before the first of them reports.
 RARITY_POWER = 3
 PROMISE_POWER = 4
@@ -23,24 +26,29 @@ class Seed:
     state: int
     between: tuple[int, int] | None
     reason: str
+    walker: bool = False
 
 
 Policy = Callable[[Frontier, int, np.random.Generator], list[Seed]]
 
 
 def explore_and_refine(frontier: Frontier, count: int, rng: np.random.Generator) -> list[Seed]:
-    """Half from transition states and half from rarely visited microstates; all the latter until a crossing.
+    """Transition states, rarely visited microstates, and walkers, each by how well it has been paying.
 
     Scores alone stall: before a barrier is crossed their peak is the middle of a basin, and after it the
     highest are near-copies of one frame.
     """
-    share = int(count * REFINING_SHARE + rng.random())
+    walking, sampling = frontier.walking.rate, frontier.sampling.rate + WORTH_OF_A_FRAME
+    refining_share = np.clip(WORTH_OF_A_FRAME / (WORTH_OF_A_FRAME + walking + sampling), *REFINING_SHARES)
+    walking_share = min(walking / (walking + sampling), MOST_WALKING)
+
+    share = int(count * refining_share + rng.random())
     pairs = [frontier.pairs[index] for index in rng.permutation(len(frontier.pairs))]
     in_turns = chain.from_iterable(zip_longest(*(refine(frontier, pair, share, rng) for pair in pairs)))
     seeds = {(seed.segment, seed.frame): seed for seed in islice(filter(None, in_turns), share)}
     for seed in least_counts(frontier, count, rng):
         if len(seeds) < count:
-            seeds.setdefault((seed.segment, seed.frame), seed)
+            seeds.setdefault((seed.segment, seed.frame), replace(seed, walker=rng.random() < walking_share))
     return list(seeds.values())
 
 

@@ -119,7 +119,7 @@ class Seed(FrameRef):
 
 class Segment(BaseModel):
     number: int
-    kind: Literal["sampling", "imported"]
+    kind: Literal["sampling", "walker", "imported"]
     status: Literal["pending", "finished", "failed"]
     round: int = Field(description="The round that seeded it; 0 before the first.")
     frames: int

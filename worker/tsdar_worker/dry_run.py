@@ -13,7 +13,7 @@ from tsdar_worker.tasks.prepare import prepare_here
 from tsdar_worker.tasks.simulate import simulate
 from tsdar_worker.traits import traits_of
 
-MINIMISATION_ITERATIONS = 100
+MINIMISATION_ITERATIONS = 50
 TRIAL_S = 1.0
 TRIAL_FRAMES = 30
 ROW_BYTES = 400  # a segment's records in the database

@@ -59,16 +59,24 @@ class Engine:
         self._integrator.setRandomNumberSeed(noise)
         if self._barostat is not None:
             self._barostat.setRandomNumberSeed(volume)
-        context = (platform or self.platform).context(self._system, self._integrator)
+        self._context = (platform or self.platform).context(self._system, self._integrator)
+        self.place(snapshot)
         with _blow_ups():
-            if snapshot.box is not None:
-                context.setPeriodicBoxVectors(*reducePeriodicBoxVectors(snapshot.box.tolist()))
-            context.setPositions(np.asarray(snapshot.positions, np.float64))
-            context.applyConstraints(1e-6)
-            context.computeVirtualSites()
-            if self._dynamics.temperature:
-                context.setVelocitiesToTemperature(self._dynamics.temperature, velocities)
-        self._context = context
+            self._context.applyConstraints(1e-6)
+            self._context.computeVirtualSites()
+        self.draw_velocities(velocities)
+
+    def place(self, snapshot: Snapshot) -> None:
+        assert self._context is not None
+        if snapshot.box is not None:
+            self._context.setPeriodicBoxVectors(*reducePeriodicBoxVectors(snapshot.box.tolist()))
+        self._context.setPositions(np.asarray(snapshot.positions, np.float64))
+
+    def draw_velocities(self, random_seed: int) -> None:
+        assert self._context is not None
+        if self._dynamics.temperature:
+            with _blow_ups():
+                self._context.setVelocitiesToTemperature(self._dynamics.temperature, random_seed)
 
     def advance(self, steps: int, pulse: Callable[[], None]) -> Snapshot:
         at_once = math.ceil(UNINTERRUPTED_S / self._step_s)
@@ -79,6 +87,9 @@ class Engine:
             return self._snapshot()
 
     def minimise(self, most_iterations: int, pulse: Callable[[], None]) -> Snapshot:
+        """The result holds its constraints only roughly, until the next `start`."""
+        # The minimiser stands in for constraints with springs. Stiff ones cost it up to four times the work.
+        self._integrator.setConstraintTolerance(2e-3)
         with _blow_ups():
             for _ in range(0, most_iterations, 50):
                 openmm.LocalEnergyMinimizer.minimize(self._context, MINIMISED_FORCE, 50)

@@ -11,6 +11,7 @@ from tsdar.plan import Dynamics
 from tsdar.records import Record
 from tsdar.spec import CampaignSpec, ModelSpec
 from tsdar.system_spec import SystemSpec
+from tsdar.walker import WalkerMap
 
 TaskKind = Literal["prepare", "featurise", "equilibrate", "simulate", "import", "analyse"]
 
@@ -84,6 +85,7 @@ class SegmentOrder(Record):
     frames: int
     start: Snapshot
     parent: FrameId | None
+    walker: bool = False
 
 
 class SimulateOrder(Record):
@@ -92,6 +94,7 @@ class SimulateOrder(Record):
     steps_per_frame: int
     features: FeatureSet
     saved_model: bytes | None  # for a solvated system, to keep the solvent of transition states
+    walker_map: WalkerMap | None
     segments: list[SegmentOrder]
 
 

@@ -37,6 +37,7 @@ class Recorder:
         boxes: np.ndarray | None,
         seed: tuple[FrameId, Snapshot] | None = None,
         can_seed: bool = True,
+        walker: bool = False,
     ) -> StoredPiece:
         """`xyz` is (frames, atoms, 3), of the whole system or of the solute alone."""
         has_solvent = xyz.shape[1] > len(self.topology.solute)
@@ -50,8 +51,9 @@ class Recorder:
             first_frame=key[1],
             features=features,
             whole=whole,
+            walker=walker,
             parent=seed[0] if seed else None,
-            parent_features=self._features_of(seed[1]) if seed else None,
+            parent_features=self.features_of(seed[1]) if seed else None,
         )
         rows = np.flatnonzero(whole & has_solvent & self.keep_coordinates)
         return StoredPiece(
@@ -64,7 +66,7 @@ class Recorder:
             whole_frames=(key[1] + rows).tolist(),
         )
 
-    def _features_of(self, snapshot: Snapshot) -> np.ndarray:
+    def features_of(self, snapshot: Snapshot) -> np.ndarray:
         boxes = None if snapshot.box is None else snapshot.box[None]
         return self.features.compute(snapshot.positions[None, self.topology.solute], boxes)[0]
 

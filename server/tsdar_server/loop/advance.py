@@ -42,7 +42,7 @@ def advance(session: Session, campaign: CampaignRow, capacity: Capacity, frontie
         campaign.taken += 1
         campaign.taken_frames += result.frames
         result.position = campaign.taken
-        bundles.retry_failures(session, campaign, result)
+        bundles.retry_failures(session, campaign, result, frontiers)
         if campaign.status != "running":
             return
         if pace and campaign.planned_frames < pace.budget_frames and rounds.due(session, campaign, pace):

@@ -9,13 +9,16 @@ from sqlalchemy.orm import Session
 from tsdar.frontier import Frontier
 from tsdar.plan import plan_dynamics
 from tsdar.policies import Seed, find_policy
+from tsdar.walker import WalkerMap
 from tsdar_server import campaigns, frames, systems
-from tsdar_server.db import pieces
+from tsdar_server.db import blobs, pieces
 from tsdar_server.db.tables import CampaignRow, SegmentRow, TaskRow, new_id
 from tsdar_server.loop import rounds, setup
+from tsdar_server.loop.frontiers import Frontiers
 from tsdar_server.loop.pace import Pace
 from tsdar_worker.messages import Failure, SegmentOrder, Simulated, SimulateOrder
 
+WALKER_MAP = "walker-map"
 ATTEMPTS_PER_SEED = 3
 # A campaign fails when more than half of this many of its latest segments have.
 RECENT_SEGMENTS = 20
@@ -40,7 +43,7 @@ def seed(session: Session, campaign: CampaignRow, pace: Pace, frontier: Frontier
     for index in range(count):
         if (length := min(pace.frames_per_segment, left - index * pace.frames_per_segment)) <= 0:
             break
-        segment = SegmentRow(frames=length, round=campaign.round)
+        segment = SegmentRow(kind="sampling", frames=length, round=campaign.round)
         # Every starting structure is tried before the policy has its say.
         if (
             seeds
@@ -49,21 +52,22 @@ def seed(session: Session, campaign: CampaignRow, pace: Pace, frontier: Frontier
             chosen = seeds[index % len(seeds)]
             segment.parent_segment, segment.parent_frame = chosen.segment, chosen.frame
             segment.ood_score, segment.reason = chosen.ood_score, chosen.reason
+            segment.kind = "walker" if chosen.walker else "sampling"
         else:
             segment.starting_structure = (campaign.planned_frames // pace.frames_per_segment + index) % starts
             segment.reason = f"start: starting structure {segment.starting_structure + 1}"
         segments.append(segment)
-    _launch(session, campaign, segments)
+    _launch(session, campaign, segments, frontier)
 
 
-def retry_failures(session: Session, campaign: CampaignRow, task: TaskRow) -> None:
+def retry_failures(session: Session, campaign: CampaignRow, task: TaskRow, frontiers: Frontiers) -> None:
     """Run each failed segment's seed again with a new random seed, unless failure has become the rule."""
     failed = [
-        segment for segment in segments_of(session, task, status="failed") if segment.kind == "sampling"
+        segment for segment in segments_of(session, task, status="failed") if segment.kind != "imported"
     ]
     if not failed:
         return
-    ended = select(SegmentRow.status).filter_by(campaign_id=campaign.id, kind="sampling")
+    ended = select(SegmentRow.status).filter_by(campaign_id=campaign.id).where(SegmentRow.kind != "imported")
     ended = ended.where(SegmentRow.number <= failed[-1].number).order_by(SegmentRow.number.desc())
     recent = session.scalars(ended.limit(RECENT_SEGMENTS)).all()
     if (failures := recent.count("failed")) > RECENT_SEGMENTS / 2:
@@ -74,17 +78,28 @@ def retry_failures(session: Session, campaign: CampaignRow, task: TaskRow) -> No
         campaigns.fail(campaign, Failure(message=message))
 
     campaign.planned_frames -= sum(segment.frames for segment in failed)
-    same = ("frames", "round", "parent_segment", "parent_frame", "starting_structure", "ood_score", "reason")
+    same = (
+        "kind",
+        "frames",
+        "round",
+        "parent_segment",
+        "parent_frame",
+        "starting_structure",
+        "ood_score",
+        "reason",
+    )
     retries = [
         SegmentRow(attempt=segment.attempt + 1, **{name: getattr(segment, name) for name in same})
         for segment in failed
         if segment.attempt < ATTEMPTS_PER_SEED
     ]
     if retries and campaign.status == "running":
-        _launch(session, campaign, retries)
+        _launch(session, campaign, retries, frontiers.current(session, campaign))
 
 
-def _launch(session: Session, campaign: CampaignRow, segments: Sequence[SegmentRow]) -> None:
+def _launch(
+    session: Session, campaign: CampaignRow, segments: Sequence[SegmentRow], frontier: Frontier | None
+) -> None:
     # An arithmetic progression modulo a prime never repeats, so no two segments share a random seed.
     offset, stride = np.random.default_rng(campaign.spec["sampling"]["random_seed"]).integers(
         1, RANDOM_SEEDS, 2
@@ -92,12 +107,19 @@ def _launch(session: Session, campaign: CampaignRow, segments: Sequence[SegmentR
     task = TaskRow(id=new_id(), kind="simulate", campaign=campaign, first_segment=campaign.segments)
     task.details = {"steps_per_frame": campaigns.schedule_of(campaign).steps_per_frame}
     for segment in segments:
-        segment.campaign_id, segment.task_id, segment.kind = campaign.id, task.id, "sampling"
+        segment.campaign_id, segment.task_id = campaign.id, task.id
+        segment.kind = segment.kind if frontier else "sampling"  # a walker needs microstates
         segment.number = campaign.segments
         segment.random_seed = 1 + (int(offset) + int(stride) * segment.number) % RANDOM_SEEDS
         campaign.segments += 1
         campaign.planned_frames += segment.frames
+    if frontier and _has_walker(segments):
+        blobs.put(session, task.id, WALKER_MAP, WalkerMap.of(frontier.microstates).pack())
     session.add_all([task, *segments])
+
+
+def _has_walker(segments: Sequence[SegmentRow]) -> bool:
+    return any(segment.kind == "walker" for segment in segments)
 
 
 def segments_of(session: Session, task: TaskRow, **filters: str) -> list[SegmentRow]:
@@ -116,12 +138,16 @@ def order(session: Session, task: TaskRow, campaign: CampaignRow) -> SimulateOrd
         steps_per_frame=task.details["steps_per_frame"],
         features=features,
         saved_model=rounds.model_for_solvent(session, campaign, segments[0].round),
+        walker_map=WalkerMap.unpack(blobs.get(session, task.id, WALKER_MAP))
+        if _has_walker(segments)
+        else None,
         segments=[
             SegmentOrder(
                 number=segment.number,
                 random_seed=segment.random_seed or 0,
                 frames=segment.frames,
                 parent=segment.parent,
+                walker=segment.kind == "walker",
                 start=frames.stored_frame(session, campaign, *segment.parent)
                 if segment.parent
                 else setup.starting_structure(session, campaign, segment.starting_structure or 0),
@@ -139,11 +165,13 @@ def commit(session: Session, task: TaskRow, campaign: CampaignRow, result: bytes
     if sum(piece.frames for piece in simulated.pieces) != task.frames:
         raise ValueError("The result does not hold the frames that were ordered.")
     session.add_all(pieces.row_of(campaign.id, piece) for piece in simulated.pieces)
+    blobs.remove(session, task.id)
 
 
 def abandon(session: Session, task: TaskRow, campaign: CampaignRow, failure: Failure) -> None:
     for segment in segments_of(session, task):
         _end(task, campaign, segment, failure.message)
+    blobs.remove(session, task.id)
 
 
 def _end(task: TaskRow, campaign: CampaignRow, segment: SegmentRow, error: str | None) -> None:

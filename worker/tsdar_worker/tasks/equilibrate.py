@@ -16,7 +16,7 @@ from tsdar_worker.traits import traits_of
 if TYPE_CHECKING:
     from tsdar_worker.slot import Job
 
-MINIMISATION_ITERATIONS = 300
+MINIMISATION_ITERATIONS = 200
 UNBUDGETED_HOURS = 1
 
 
