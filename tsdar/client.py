@@ -18,7 +18,7 @@ from tsdar.system_spec import SystemSpec
 
 Answer = TypeVar("Answer", bound=BaseModel)
 
-_STRUCTURE_PATH = re.compile(r"(states|transition-states)/[\w-]+\.pdb")
+_STRUCTURE_PATH = re.compile(r"(states/state|transition-states/ts)(-\d+)+\.(pdb|cif)")
 
 
 class ServiceError(RuntimeError):
@@ -100,9 +100,11 @@ class Client:
     def seeds(self, campaign_id: str, count: int = 10) -> list[Seed]:
         return self._call(Page[Seed], "GET", f"/campaigns/{campaign_id}/seeds", params={"count": count}).items
 
-    def structure(self, campaign_id: str, segment: int, frame: int, format: StructureFormat = "pdb") -> bytes:
+    def structure(
+        self, campaign_id: str, segment: int, frame: int, format: StructureFormat | None = None
+    ) -> bytes:
         path = f"/campaigns/{campaign_id}/segments/{segment}/frames/{frame}"
-        return self._request("GET", path, params={"format": format}).content
+        return self._request("GET", path, params={"format": format} if format else {}).content
 
     def results(self, campaign_id: str) -> Results:
         return self._call(Results, "GET", f"/campaigns/{campaign_id}/results")
@@ -116,8 +118,8 @@ class Client:
                 files[reported.structure] = self.structure(campaign_id, reported.segment, reported.frame)
         files["results.json"] = results.model_dump_json(indent=2).encode()
 
-        for outdated in (*folder.glob("states/state-*.pdb"), *folder.glob("transition-states/ts-*.pdb")):
-            if re.fullmatch(r"(state|ts)(-\d+)+", outdated.stem):
+        for outdated in folder.glob("*states/*"):
+            if _STRUCTURE_PATH.fullmatch(outdated.relative_to(folder).as_posix()):
                 outdated.unlink()
         for name, content in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -203,19 +203,27 @@ class FeatureSet(_Stored):
 
     def compute(self, xyz: np.ndarray, boxes: np.ndarray | None = None) -> np.ndarray:
         """Features (frames, features) of whole molecules (frames, solute atoms, 3) in their boxes."""
-        if xyz.shape[1:] != (self.solute_atoms, 3):
-            raise ValueError(
-                f"expected coordinates of shape (frames, {self.solute_atoms}, 3), not {xyz.shape}"
-            )
+        return self.kernel()(xyz, boxes)
+
+    def kernel(self) -> Kernel:
+        """`compute`, with its index arrays built once, for a caller that has one frame at a time."""
         widths = [group.width for group in self.groups]
-        features = np.empty((len(xyz), sum(widths)), np.float32)
-        for group, width, end in zip(self.groups, widths, itertools.accumulate(widths), strict=True):
-            kernel = group.kernel()
-            step = max(1, min(_BLOCK_VALUES // width, 64 * _BLOCK_VALUES // self.solute_atoms))
-            for start in range(0, len(xyz), step):
-                block = slice(start, start + step)
-                features[block, end - width : end] = kernel(
-                    np.asarray(xyz[block], np.float32),
-                    None if boxes is None else np.asarray(boxes[block], np.float32),
+        kernels = [group.kernel() for group in self.groups]
+
+        def compute(xyz: np.ndarray, boxes: np.ndarray | None) -> np.ndarray:
+            if xyz.shape[1:] != (self.solute_atoms, 3):
+                raise ValueError(
+                    f"expected coordinates of shape (frames, {self.solute_atoms}, 3), not {xyz.shape}"
                 )
-        return features
+            features = np.empty((len(xyz), sum(widths)), np.float32)
+            for kernel, width, end in zip(kernels, widths, itertools.accumulate(widths), strict=True):
+                step = max(1, min(_BLOCK_VALUES // width, 64 * _BLOCK_VALUES // self.solute_atoms))
+                for start in range(0, len(xyz), step):
+                    block = slice(start, start + step)
+                    features[block, end - width : end] = kernel(
+                        np.asarray(xyz[block], np.float32),
+                        None if boxes is None else np.asarray(boxes[block], np.float32),
+                    )
+            return features
+
+        return compute

@@ -82,9 +82,9 @@ def plan_dynamics(given: DynamicsSpec, system: SystemTraits) -> Dynamics:
     solvated = system.periodic and system.settings.solvent == "explicit"
     chosen = {"integrator": "LangevinMiddle", "temperature": "300 K", "timestep": "2 fs", "friction": "1 /ps"}
     chosen |= {"pressure": "1 bar", "ensemble": "NPT" if solvated else "NVT"}
-    chosen |= system.dynamics.model_dump(exclude_none=True)
+    chosen |= system.dynamics.model_dump(include=set(Dynamics.model_fields), exclude_none=True)
     chosen |= {"ensemble": "NPT"} if at_pressure else {}
-    chosen |= given.model_dump(exclude_none=True, exclude={"equilibration"})
+    chosen |= given.model_dump(include=set(Dynamics.model_fields), exclude_none=True)
     if chosen["ensemble"] == "NVT":
         del chosen["pressure"]
     elif not system.periodic:

@@ -32,6 +32,7 @@ class DynamicsSpec(Table):
     friction: Rate | None = None
     ensemble: Literal["NVT", "NPT"] | None = None
     pressure: Pressure | None = None
+    minimisation_steps: StrictInt = Field(200, ge=0, le=1_000_000)
     equilibration: Annotated[Time | None, AUTO] = None
 
 

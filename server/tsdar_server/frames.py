@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from sqlalchemy.orm import Session
 
+from tsdar.schemas import StructureFormat
 from tsdar_server import systems
 from tsdar_server.db import pieces
 from tsdar_server.db.tables import CampaignRow, SegmentRow
@@ -33,6 +34,12 @@ def require_atoms(campaign: CampaignRow) -> str:
 
 def topology(session: Session, campaign: CampaignRow) -> Topology:
     return systems.topology(session, require_atoms(campaign))
+
+
+def default_format(session: Session, campaign: CampaignRow) -> StructureFormat:
+    from tsdar_worker.structures import PDB_MAX_ATOMS
+
+    return "pdb" if len(topology(session, campaign).atoms) <= PDB_MAX_ATOMS else "cif"
 
 
 def stored_frame(

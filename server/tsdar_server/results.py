@@ -34,8 +34,9 @@ def results(session: Session, campaign: CampaignRow) -> Results:
         row.number: row.source for row in session.scalars(imported.order_by(SegmentRow.number)) if row.source
     }
 
-    def reported(found: FoundFrame, path: str) -> dict[str, Any]:
-        fields = found.model_dump(exclude={"whole"}) | {"structure": path if campaign.system else None}
+    def reported(found: FoundFrame, stem: str) -> dict[str, Any]:
+        structure = campaign.system and f"{stem}.{frames.default_format(session, campaign)}"
+        fields = found.model_dump(exclude={"whole"}) | {"structure": structure}
         if campaign.system and campaign.system.spec["model"]:
             x, y, _ = frames.stored_frame(session, campaign, found.segment, found.frame).positions[0].tolist()
             fields["position"] = (round(x, 6), round(y, 6))
@@ -73,7 +74,7 @@ def results(session: Session, campaign: CampaignRow) -> Results:
             versions=_versions(),
         ),
         states=[
-            State(id=i, **reported(found, f"states/state-{i}.pdb")) for i, found in enumerate(findings.states)
+            State(id=i, **reported(found, f"states/state-{i}")) for i, found in enumerate(findings.states)
         ],
         transitions=[Transition(source=i, target=j) for pair in pairs for i, j in (pair, pair[::-1])],
         transition_states=[
@@ -81,9 +82,7 @@ def results(session: Session, campaign: CampaignRow) -> Results:
                 between=barrier.between,
                 frames=[
                     TransitionFrame(
-                        **reported(
-                            found, "transition-states/ts-{}-{}-{:02d}.pdb".format(*barrier.between, rank)
-                        )
+                        **reported(found, "transition-states/ts-{}-{}-{:02d}".format(*barrier.between, rank))
                     )
                     for rank, found in enumerate(barrier.frames, 1)
                 ],

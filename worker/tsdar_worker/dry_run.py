@@ -52,7 +52,12 @@ def check_here(packed_order: bytes) -> Checked:
     features = features_for(prepared, spec.model.features)
     with refusing_blow_ups(dynamics):
         engine = Engine(prepared, dynamics)
-        start = minimised(engine, engine.given[0], MINIMISATION_ITERATIONS, lambda: None)
+        start = minimised(
+            engine,
+            engine.given[0],
+            min(spec.dynamics.minimisation_steps, MINIMISATION_ITERATIONS),
+            lambda: None,
+        )
         slot_ns_per_day = trial_speed(engine, start, dynamics, TRIAL_S, lambda: None)
         budget_ps = spec.sampling.budget or budget_for_an_hour(slot_ns_per_day * order.slots)
         schedule = plan_schedule(spec, traits, budget_ps)

@@ -91,8 +91,10 @@ class Engine:
         # The minimiser stands in for constraints with springs. Stiff ones cost it up to four times the work.
         self._integrator.setConstraintTolerance(2e-3)
         with _blow_ups():
-            for _ in range(0, most_iterations, 50):
-                openmm.LocalEnergyMinimizer.minimize(self._context, MINIMISED_FORCE, 50)
+            for done in range(0, most_iterations, 50):
+                openmm.LocalEnergyMinimizer.minimize(
+                    self._context, MINIMISED_FORCE, min(50, most_iterations - done)
+                )
                 pulse()
             return self._snapshot()
 

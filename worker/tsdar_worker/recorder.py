@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from tsdar.features import FeatureSet
+from tsdar.features import FeatureSet, Kernel
 from tsdar.pieces import WINDOW_FRAMES, FrameId, Piece
 from tsdar.trained_model import TrainedModel
 from tsdar_worker import xtc
@@ -26,6 +27,10 @@ class Recorder:
     model: TrainedModel | None = None
     keep_coordinates: bool = True
 
+    @cached_property
+    def _compute(self) -> Kernel:
+        return self.features.kernel()
+
     @property
     def frames_per_piece(self) -> int:
         return int(np.clip(PIECE_BYTES // (12 * len(self.topology.atoms)), 1, WINDOW_FRAMES))
@@ -42,9 +47,9 @@ class Recorder:
         """`xyz` is (frames, atoms, 3), of the whole system or of the solute alone."""
         has_solvent = xyz.shape[1] > len(self.topology.solute)
         solute = xyz[:, self.topology.solute] if has_solvent else xyz
-        features = self.features.compute(solute, boxes)
-        whole = np.full(len(xyz), can_seed and xyz.shape[1] == len(self.topology.atoms))
-        if has_solvent and self.keep_coordinates:
+        features = self._compute(solute, boxes)
+        whole = np.full(len(xyz), can_seed)
+        if has_solvent:
             whole &= self._worth_their_solvent(key[1], features)
         piece = Piece(
             segment=key[0],
@@ -55,7 +60,7 @@ class Recorder:
             parent=seed[0] if seed else None,
             parent_features=self.features_of(seed[1]) if seed else None,
         )
-        rows = np.flatnonzero(whole & has_solvent & self.keep_coordinates)
+        rows = np.flatnonzero(whole & has_solvent)
         return StoredPiece(
             segment=key[0],
             first_frame=key[1],
@@ -68,7 +73,7 @@ class Recorder:
 
     def features_of(self, snapshot: Snapshot) -> np.ndarray:
         boxes = None if snapshot.box is None else snapshot.box[None]
-        return self.features.compute(snapshot.positions[None, self.topology.solute], boxes)[0]
+        return self._compute(snapshot.positions[None, self.topology.solute], boxes)[0]
 
     def _worth_their_solvent(self, first_frame: int, features: np.ndarray) -> np.ndarray:
         stride = min(math.ceil(len(self.topology.atoms) / ATOMS_PER_SKIPPED_FRAME), LONGEST_SOLVENT_STRIDE)

@@ -68,13 +68,14 @@ def get_structure(
     segment: Index,
     frame: Index,
     session: Reading,
-    format: StructureFormat = "pdb",
+    format: Annotated[StructureFormat | None, Query(description="PDB, or mmCIF past 99,999 atoms.")] = None,
     solvent: Annotated[bool, Query(description="Include the solvent, where it was kept.")] = True,
 ) -> Response:
     from tsdar_worker.structures import FORMATS, write_structure
 
     frames.finished_segment(session, campaign, segment, frame)
     topology = frames.topology(session, campaign)
+    format = format or frames.default_format(session, campaign)
     snapshot = frames.stored_frame(session, campaign, segment, frame, solvent)
     headers = {"Content-Disposition": f'attachment; filename="segment-{segment}-frame-{frame}.{format}"'}
     content = write_structure(topology, snapshot.positions, snapshot.box, format)

@@ -9,7 +9,13 @@ from tsdar.campaign_file import is_campaign_file
 from tsdar.client import Client
 from tsdar.errors import InputError
 from tsdar.spec import CampaignSpec, ImportSettings
-from tsdar_server.cli.inputs import check_size, default_name, list_files, name_files
+from tsdar_server.cli.inputs import (
+    check_size,
+    could_be_part_of_a_system,
+    default_name,
+    list_files,
+    name_files,
+)
 from tsdar_server.cli.local import follow, private_service, write_results
 from tsdar_server.service import Service
 from tsdar_worker.carried_topology import write_carried_topology
@@ -77,7 +83,9 @@ def _sort(given: Sequence[Path], spec: CampaignSpec) -> tuple[list[Path], list[P
                 f"{path} is not a trajectory in XTC, DCD, TRR, Amber NetCDF or mdtraj HDF5 format, nor a .npy "
                 "array. If it is compressed, unpack it; if it is empty or damaged, leave it out."
             )
-    return trajectories or arrays, others
+    return trajectories or arrays, [
+        path for path in others if path in given or could_be_part_of_a_system(path)
+    ]
 
 
 def _topology_files(trajectories: list[Path], others: list[Path], scratch: Path) -> dict[str, Path]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from tsdar.campaign_file import is_campaign_file, read_tables
@@ -102,6 +103,13 @@ def check_size(files: Mapping[str, Path]) -> None:
         raise InputError(
             f"A system's files can hold {MAX_SYSTEM_BYTES:,} bytes in all. Name only the ones it needs."
         )
+
+
+def could_be_part_of_a_system(path: Path) -> bool:
+    from tsdar_worker.systems.inputs import InputFile, Kind
+
+    with TemporaryDirectory(prefix="tsdar-") as scratch:
+        return InputFile(path.name, path, Path(scratch)).kind is not Kind.OTHER
 
 
 def default_name(path: Path) -> str:

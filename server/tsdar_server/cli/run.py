@@ -4,13 +4,12 @@ import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from tsdar.client import Client, ServiceError
 from tsdar.errors import InputError
 from tsdar.schemas import Campaign, CampaignChange
-from tsdar_server.cli.inputs import Inputs, read_inputs
+from tsdar_server.cli.inputs import Inputs, could_be_part_of_a_system, read_inputs
 from tsdar_server.cli.local import follow, private_service, write_results
 
 
@@ -73,7 +72,7 @@ def _fixed_things_that_changed(client: Client, campaign: Campaign, inputs: Input
     known = {file.sha256 for file in system.files} | {file.name for file in system.files}
     new = [name for name, digest in digests.items() if not {name, digest} & known]
     changed = {
-        "files": bool(lost) or any(_could_be_part_of_a_system(inputs.files[name]) for name in new),
+        "files": bool(lost) or any(could_be_part_of_a_system(inputs.files[name]) for name in new),
         "[system] settings": system.settings != now.system,
         "[dynamics] settings": before.dynamics != now.dynamics,
         "segment_length": before.sampling.segment_length != now.sampling.segment_length,
@@ -81,13 +80,6 @@ def _fixed_things_that_changed(client: Client, campaign: Campaign, inputs: Input
         "random_seed": now.sampling.random_seed not in (None, before.sampling.random_seed),
     }
     return [what for what, differs in changed.items() if differs]
-
-
-def _could_be_part_of_a_system(path: Path) -> bool:
-    from tsdar_worker.systems.inputs import InputFile, Kind
-
-    with TemporaryDirectory(prefix="tsdar-") as scratch:
-        return InputFile(path.name, path, Path(scratch)).kind is not Kind.OTHER
 
 
 def _sha256(path: Path) -> str:

@@ -16,7 +16,6 @@ from tsdar_worker.traits import traits_of
 if TYPE_CHECKING:
     from tsdar_worker.slot import Job
 
-MINIMISATION_ITERATIONS = 200
 UNBUDGETED_HOURS = 1
 
 
@@ -28,7 +27,9 @@ def run(job: "Job", packed_order: bytes) -> Equilibrated:
     notes = []
     with refusing_blow_ups(dynamics):
         engine = engine_for(job, order.system_id, dynamics)
-        starts = [minimised(engine, given, MINIMISATION_ITERATIONS, job.pulse) for given in engine.given]
+        starts = [
+            minimised(engine, given, spec.dynamics.minimisation_steps, job.pulse) for given in engine.given
+        ]
         ns_per_day = trial_speed(engine, starts[0], dynamics, 0.1, job.pulse)
         budget_ps = spec.sampling.budget or budget_for_an_hour(ns_per_day * order.slots)
         if spec.sampling.budget is None:
@@ -41,9 +42,7 @@ def run(job: "Job", packed_order: bytes) -> Equilibrated:
             starts[index] = engine.advance(schedule.equilibration_steps, job.pulse)
             engine.check_intact(starts[index].positions)
     if length_ps := schedule.equilibration_steps * dynamics.timestep:
-        notes.append(
-            f"Each start was minimised, then equilibrated for {format_time(length_ps)} outside the budget."
-        )
+        notes.append(f"Each start was equilibrated for {format_time(length_ps)} outside the budget.")
     summary = Equilibration(
         platform=engine.platform.name, ns_per_day=ns_per_day, length_ps=length_ps, notes=notes
     )

@@ -94,7 +94,8 @@ class _Reader:
             trajectory = opened(self.stride)
         with trajectory:
             seedable = trajectory.whole
-            for index, (xyz, boxes) in enumerate(trajectory.chunks(recorder.frames_per_piece)):
+            chunks = trajectory.chunks(recorder.frames_per_piece, solute_only=not recorder.keep_coordinates)
+            for index, (xyz, boxes) in enumerate(chunks):
                 seedable &= boxes is not None or not self._request.needs_box
                 yield recorder.record(
                     (number, index * recorder.frames_per_piece), xyz, boxes, can_seed=seedable
