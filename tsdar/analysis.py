@@ -11,7 +11,7 @@ from tsdar.fit_result import FitResult
 from tsdar.fitting import fit
 from tsdar.frontier import Frontier
 from tsdar.microstates import Microstates
-from tsdar.pieces import FrameId, Piece, Stretch, stratified_sample, stretches
+from tsdar.pieces import FrameId, Piece, Stretch, best_spacing, stratified_sample, stretches
 
 REPORTED_FRAMES = 20  # per transition state
 RANKED_FRAMES = 300  # of which the reported ones are the best that are distinct
@@ -25,19 +25,18 @@ def analyse(
     """`new` is all that has arrived since the previous round, and `kept` is that round's sample."""
     rng = np.random.default_rng(settings.random_seed)
     strata_of = previous.microstates.assign if previous else lambda starts: np.zeros(len(starts))
-    pieces = stratified_sample(
-        [*kept, *(piece for piece in new if not piece.walker)], settings.max_frames, strata_of, rng
-    )
-    sample = stretches(pieces)
+    dynamics = [*kept, *(piece for piece in new if not piece.walker)]
+    pieces = stratified_sample(dynamics, settings.max_frames, strata_of, rng)
+    spacing = best_spacing(pieces, settings.lag)
+    sample = stretches(pieces, spacing)
     trajectories = [stretch.features() for stretch in sample]
 
-    result, notes = _train(trajectories, previous, settings, int(rng.integers(2**31)))
-    findings = _findings(result, sample, notes) if result else Findings(notes=notes)
+    result, notes = _train(trajectories, spacing, previous, settings, int(rng.integers(2**31)))
+    findings = _findings(result, sample, spacing, notes) if result else Findings(notes=notes)
     saved_model = dataclasses.replace(result.model, features=settings.features).to_bytes() if result else None
 
-    microstates = Microstates.fit(
-        trajectories + [piece.features for piece in new if piece.walker], findings.lag or 1
-    )
+    walked = [piece.features for piece in new if piece.walker]
+    microstates = Microstates.fit(trajectories + walked, result.lag if result else 1)
     frontier = Frontier(microstates=microstates, saved_model=saved_model)
     frontier = (frontier.inherit(previous) if previous else frontier).absorb(new)
     overview = _overview(frontier, trajectories, rng)
@@ -45,14 +44,21 @@ def analyse(
 
 
 def _train(
-    trajectories: list[np.ndarray], previous: Frontier | None, settings: TrainingSettings, random_seed: int
+    trajectories: list[np.ndarray],
+    spacing: int,
+    previous: Frontier | None,
+    settings: TrainingSettings,
+    random_seed: int,
 ) -> tuple[FitResult | None, list[str]]:
     """A young campaign cannot yet give all that was asked of it. It settles for less, and says so."""
-    notes: list[str] = []
+    lag = settings.lag and settings.lag // spacing
+    notes = [f"To match imported frames, training counts {spacing} frame intervals as one frame."] * (
+        spacing > 1
+    )
     for n_states in dict.fromkeys([settings.n_states, None]):
         try:
             warm_start = previous.model if previous else None
-            return fit(trajectories, settings.lag, n_states, random_seed, warm_start=warm_start), notes
+            return fit(trajectories, lag, n_states, random_seed, warm_start=warm_start), notes
         except InputError as refusal:
             if settings.insist or not (n_states or isinstance(refusal, TooLittleData)):
                 raise
@@ -62,7 +68,7 @@ def _train(
     return None, notes
 
 
-def _findings(result: FitResult, sample: list[Stretch], notes: list[str]) -> Findings:
+def _findings(result: FitResult, sample: list[Stretch], spacing: int, notes: list[str]) -> Findings:
     def found(trajectory: int, row: int) -> FoundFrame:
         (segment, frame), whole = sample[trajectory].frame(row)
         score = float(result.ood_scores[trajectory][row])
@@ -70,7 +76,7 @@ def _findings(result: FitResult, sample: list[Stretch], notes: list[str]) -> Fin
 
     return Findings(
         vamp2=result.vamp2,
-        lag=result.lag,
+        lag=result.lag * spacing,
         notes=[*notes, *result.notes],
         states=[found(*row) for row in result.representatives().tolist()],
         transition_states=[

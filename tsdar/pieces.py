@@ -22,6 +22,7 @@ class Piece(Record):
     first_frame: int
     features: np.ndarray  # (frames, features)
     whole: np.ndarray  # (frames,) True where every atom is stored, so that the frame can be a seed
+    spacing: int = 1  # between its frames, in the campaign's frame intervals; more in a coarser import
     walker: bool = False  # then the frames are places that were reached, not a trajectory
     # In a seeded segment's first piece: its seed, one frame interval before frame 0.
     parent: FrameId | None = None
@@ -41,15 +42,16 @@ class Stretch:
     """Unbroken dynamics: consecutive pieces, after their seed. What a seed does next is training data too."""
 
     pieces: list[Piece]
+    stride: int
 
     def features(self) -> np.ndarray:
         seed = self.pieces[0].parent_features
         parts = ([] if seed is None else [seed[None]]) + [piece.features for piece in self.pieces]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return (parts[0] if len(parts) == 1 else np.concatenate(parts))[:: self.stride]
 
     def frame(self, row: int) -> tuple[FrameId, bool]:
         """Which frame a row of `features()` is, and whether that frame is whole."""
-        first = self.pieces[0]
+        first, row = self.pieces[0], row * self.stride
         if first.parent is not None:
             if row == 0:
                 return first.parent, True
@@ -58,15 +60,31 @@ class Stretch:
         return (first.segment, first.first_frame + row), bool(whole[row])
 
 
-def stretches(pieces: Sequence[Piece]) -> list[Stretch]:
+def stretches(pieces: Sequence[Piece], spacing: int) -> list[Stretch]:
+    """The stretches that can be thinned to frames `spacing` intervals apart."""
     joined: list[Stretch] = []
     end = None
-    for piece in sorted(pieces, key=lambda piece: piece.key):
+    for piece in sorted((p for p in pieces if spacing % p.spacing == 0), key=lambda piece: piece.key):
         if piece.key != end:
-            joined.append(Stretch([]))
+            joined.append(Stretch([], spacing // piece.spacing))
         joined[-1].pieces.append(piece)
         end = (piece.segment, piece.first_frame + len(piece.features))
     return joined
+
+
+def best_spacing(pieces: Sequence[Piece], lag: int | None) -> int:
+    """The spacing of frames, among those that divide `lag`, at which the most dynamics can be trained on."""
+
+    def usable_time(spacing: int) -> int:
+        times = (
+            piece.spacing * (len(piece.features) - 1) for piece in pieces if spacing % piece.spacing == 0
+        )
+        return sum(time // spacing * spacing for time in times)
+
+    spacings = {piece.spacing for piece in pieces}
+    return max(
+        sorted(spacing for spacing in spacings if not lag or lag % spacing == 0), key=usable_time, default=1
+    )
 
 
 def stratified_sample(

@@ -15,6 +15,7 @@ from tsdar.table import Table
 from tsdar.units import Pressure, Rate, Temperature, Time, format_time
 
 FRAMES_PER_SEGMENT = 50
+MOST_CHOSEN_FRAMES = 5_000
 MAX_FRAMES_PER_SEGMENT = 100_000
 MAX_STEPS_PER_FRAME = 100_000_000
 MAX_BUDGET_FRAMES = 10**12
@@ -122,15 +123,18 @@ def plan_schedule(
         for name, time in given.items()
     )
     budget_frames = math.floor(min(budget_ps / interval + 1e-6, 2 * MAX_BUDGET_FRAMES))
+    # A small first budget makes frames finer than usual. Once it is extended, segments get their usual length.
+    usual = FRAMES_PER_SEGMENT
+    if spec.sampling.frame_interval is None:
+        usual = min(round(usual * max(_usual_interval_ps(system) / interval, 1)), MOST_CHOSEN_FRAMES)
     per_segment = length_frames or max(
-        min(FRAMES_PER_SEGMENT, max(budget_frames // FEWEST_SEGMENTS, 10)), LAGS_PER_SEGMENT * lag_frames
+        min(usual, max(budget_frames // FEWEST_SEGMENTS, 10)), LAGS_PER_SEGMENT * lag_frames
     )
     _check_limits(per_frame, per_segment, budget_frames, lag_frames, interval)
 
     equilibration = spec.dynamics.equilibration
     if equilibration is None:
-        usual = 100.0 if system.periodic else 10.0
-        equilibration = min(usual, budget_ps / 10 / system.starting_structures)
+        equilibration = min(100.0 if system.periodic else 10.0, budget_ps / 10 / system.starting_structures)
         equilibration = 0.0 if system.settings.model else equilibration
     return Schedule(per_frame, per_segment, budget_frames, round(equilibration / timestep), timestep)
 

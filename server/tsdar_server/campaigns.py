@@ -1,6 +1,7 @@
 """A campaign's life: start, change, pause, resume, cancel, fail, delete."""
 
 import secrets
+from typing import Any
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
@@ -76,6 +77,14 @@ def lag_frames(campaign: CampaignRow) -> int | None:
 
 def time_ps(campaign: CampaignRow, frames: int) -> float:
     return round(frames * (campaign.frame_interval_ps or 0), 9)
+
+
+def totals(campaign: CampaignRow) -> dict[str, Any]:
+    return {
+        "frames": campaign.frames,
+        "simulated_ps": time_ps(campaign, campaign.frames + campaign.skipped_frames),
+        "imported_ps": time_ps(campaign, campaign.imported_frames + campaign.skipped_frames),
+    }
 
 
 def pending_tasks(session: Session, campaign: CampaignRow) -> list[TaskRow]:

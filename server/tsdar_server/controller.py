@@ -97,14 +97,19 @@ class Controller:
 
     def _dispatch(self, dask: "Client", link: Link) -> None:
         featurised = CampaignRow.features.is_not(None) | CampaignRow.system_id.is_(None)
-        query = select(TaskRow.id, TaskRow.kind, CampaignRow.status).outerjoin(CampaignRow)
+        query = select(TaskRow.id, TaskRow.kind, TaskRow.campaign_id, CampaignRow.status).outerjoin(
+            CampaignRow
+        )
         query = query.where(TaskRow.status == "pending", (TaskRow.kind != "import") | featurised)
         with self.database.read() as session:
             due = session.execute(query.order_by(TaskRow.id)).all()
+        # An import needs the features, and the frame interval that equilibration may settle.
+        unsettled = {task.campaign_id for task in due if task.kind == "equilibrate"}
+        due = [task for task in due if task.kind != "import" or task.campaign_id not in unsettled]
 
         # Dropping a future withdraws its task. A paused campaign finishes the tasks that it has out.
         futures, self._futures = self._futures, {}
-        for task_id, kind, status in due:
+        for task_id, kind, _, status in due:
             if task_id in futures and status in (None, "running", "paused"):
                 self._futures[task_id] = futures[task_id]
             elif status in (None, "running"):

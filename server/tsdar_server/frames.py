@@ -89,7 +89,7 @@ def _frame_in_place(
     source = session.get_one(SegmentRow, (campaign.id, segment)).source
     assert source is not None and campaign.frame_interval_ps is not None
     file, stride = source["file"], source["stride"]
-    interval_ps = campaign.frame_interval_ps / stride
+    interval_ps = campaign.frame_interval_ps * source["spacing"] / stride
     with Trajectory(
         file["path"], atoms, name=file["name"], interval_ps=interval_ps, stride=stride
     ) as trajectory:

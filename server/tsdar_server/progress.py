@@ -28,7 +28,7 @@ def describe_campaign(session: Session, campaign: CampaignRow, since: float) -> 
         (spec.sampling.budget or 0) - campaigns.time_ps(campaign, campaign.frames - campaign.imported_frames),
         0,
     )
-    stored = ("id", "system_id", "status", "error", "bad_input", "stop_reason", "frames", "frame_interval_ps")
+    stored = ("id", "system_id", "status", "error", "bad_input", "stop_reason", "frame_interval_ps")
     return schemas.Campaign.model_validate(
         {name: getattr(campaign, name) for name in (*stored, "failed_segments", "created_at")}
         | {
@@ -36,8 +36,7 @@ def describe_campaign(session: Session, campaign: CampaignRow, since: float) -> 
             "stage": _stage(session, campaign) if running else None,
             "rounds": last.number if last else 0,
             "n_states": describe_round(campaign, last).n_states if last else None,
-            "simulated_ps": campaigns.time_ps(campaign, campaign.frames),
-            "imported_ps": campaigns.time_ps(campaign, campaign.imported_frames),
+            **campaigns.totals(campaign),
             "budget_ps": spec.sampling.budget,
             "ns_per_day": ps_per_s and ps_per_s * 86.4,
             "seconds_left": ps_per_s and left_ps / ps_per_s,
@@ -55,9 +54,8 @@ def setup_notes(campaign: CampaignRow) -> list[str]:
 def describe_round(campaign: CampaignRow, row: RoundRow) -> schemas.Round:
     findings = Findings.model_validate(row.findings)
     return schemas.Round.model_validate(
-        {name: getattr(row, name) for name in ("number", "frames", "seconds", "finished_at")}
+        {name: getattr(row, name) for name in ("number", "frames", "simulated_ps", "seconds", "finished_at")}
         | {
-            "simulated_ps": campaigns.time_ps(campaign, row.frames),
             "n_states": len(findings.states) or None,
             "transition_states": [barrier.between for barrier in findings.transition_states],
             "vamp2": findings.vamp2,

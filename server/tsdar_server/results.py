@@ -45,9 +45,7 @@ def results(session: Session, campaign: CampaignRow) -> Results:
     notes = progress.setup_notes(campaign) + [note for source in sources.values() for note in source["notes"]]
     notes += findings.notes + [NOT_MEASURED] + ([NOT_VERIFIED] if findings.transition_states else [])
     if last and last.frames < campaign.frames:
-        notes.append(
-            f"The states come from the first {format_time(campaigns.time_ps(campaign, last.frames))}."
-        )
+        notes.append(f"The states come from the first {format_time(last.simulated_ps)}.")
     if campaign.failed_segments:
         notes.append(
             f"{campaign.failed_segments} of {campaign.segments} segments failed, and are not in the data."
@@ -58,9 +56,7 @@ def results(session: Session, campaign: CampaignRow) -> Results:
     pairs = [barrier.between for barrier in findings.transition_states]
     return Results(
         name=campaign.spec["name"],
-        simulated_ps=campaigns.time_ps(campaign, campaign.frames),
-        imported_ps=campaigns.time_ps(campaign, campaign.imported_frames),
-        frames=campaign.frames,
+        **campaigns.totals(campaign),
         rounds=last.number if last else 0,
         stop_reason=campaign.stop_reason,
         notes=notes,

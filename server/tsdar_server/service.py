@@ -33,7 +33,7 @@ class Service:
 @contextmanager
 def running_service(settings: Settings) -> Iterator[Service]:
     with ExitStack() as stack:
-        stack.enter_context(_sole_use_of(settings.data))
+        stack.enter_context(_sole_use_of(settings.data, embedded=settings.database_url is None))
         listener = stack.enter_context(_listen(settings.host, settings.port))
         with _interrupts_deferred(), ThreadPoolExecutor(1) as starter:
             # The workers start while this process imports the rest.
@@ -80,11 +80,12 @@ def running_service(settings: Settings) -> Iterator[Service]:
 
 
 @contextmanager
-def _sole_use_of(folder: Path) -> Iterator[None]:
+def _sole_use_of(folder: Path, embedded: bool) -> Iterator[None]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / ".tsdar.lock").acquire(blocking=False)
-        (folder / DATABASE_FILE).touch(0o600)
+        if embedded:
+            (folder / DATABASE_FILE).touch(0o600)
     except Timeout:
         raise InputError(f"Another tsdar is using {folder}. Stop it, or use another folder.") from None
     except OSError as error:

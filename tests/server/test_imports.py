@@ -76,6 +76,20 @@ def test_a_head_start_sets_the_interval_costs_no_budget_and_is_seeded_from(
     )
 
 
+def test_coarser_frames_join_a_running_campaign_and_are_trained_on(api, system, dipeptide_pdb, tmp_path):
+    old = simulate_elsewhere(dipeptide_pdb.read_text(), tmp_path / "old.xtc", 100, 500)
+    campaign = api.start(system, "20 ps")
+    api.until(campaign, lambda answer: answer["frame_interval_ps"])
+    (segment,) = upload(api, campaign, old)
+    results = api.ok("GET", f"{campaign}/results")
+    assert (results["frames"], results["imported_ps"], results["simulated_ps"]) == (200, 100, 120)
+    assert api.all(f"{campaign}/rounds")[-1]["lag_ps"] in (1, 2, 4, 8)
+    (tmp_path / "back.xtc").write_bytes(
+        api.get(f"{campaign}/segments/{segment['number']}/trajectory").content
+    )
+    assert mdtraj.load(tmp_path / "back.xtc", top=dipeptide_pdb).timestep == 1
+
+
 def test_finer_frames_are_thinned_and_a_failed_request_leaves_nothing(api, system, dipeptide_pdb, tmp_path):
     def made(name, steps_per_frame):
         return simulate_elsewhere(dipeptide_pdb.read_text(), tmp_path / name, 40, steps_per_frame)

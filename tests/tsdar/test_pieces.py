@@ -1,6 +1,6 @@
 import numpy as np
 
-from tsdar.pieces import Piece, stratified_sample, stretches
+from tsdar.pieces import Piece, best_spacing, stratified_sample, stretches
 
 
 def piece(segment, first_frame=0, frames=10, value=0.0, parent=None):
@@ -15,7 +15,7 @@ def piece(segment, first_frame=0, frames=10, value=0.0, parent=None):
 
 
 def test_no_pair_of_frames_spans_two_segments_or_a_gap():
-    joined = stretches([piece(1), piece(0, 10), piece(0, 30), piece(0, 0)])
+    joined = stretches([piece(1), piece(0, 10), piece(0, 30), piece(0, 0)], 1)
     assert [[part.key for part in stretch.pieces] for stretch in joined] == [
         [(0, 0), (0, 10)],
         [(0, 30)],
@@ -24,9 +24,20 @@ def test_no_pair_of_frames_spans_two_segments_or_a_gap():
 
 
 def test_a_seeded_stretch_starts_with_its_parent_frame():
-    (stretch,) = stretches([piece(7, parent=(3, 4)), piece(7, 10)])
+    (stretch,) = stretches([piece(7, parent=(3, 4)), piece(7, 10)], 1)
     assert stretch.features()[:2, 0].tolist() == [-1, 0]
     assert [stretch.frame(row) for row in (0, 1, 20)] == [((3, 4), True), ((7, 0), False), ((7, 19), True)]
+
+
+def test_training_uses_the_spacing_that_wastes_the_least_dynamics():
+    own = [piece(number, frames=50, parent=(0, 0)) for number in range(1, 11)]
+    near, far = (piece(0, frames=3).model_copy(update={"spacing": spacing}) for spacing in (5, 100))
+    long = piece(0, frames=1000).model_copy(update={"spacing": 5})
+    assert [best_spacing([*own, imported], None) for imported in (near, far, long)] == [1, 1, 5]
+    assert best_spacing([*own, long], lag=2) == 1
+    assert len(stretches([*own, long], 1)) == 10
+    imported, seeded = stretches([*own, long], 5)[:2]
+    assert (len(imported.features()), len(seeded.features()), seeded.frame(1)[0]) == (1000, 11, (1, 4))
 
 
 def test_the_sample_is_bounded_and_keeps_a_rare_place():

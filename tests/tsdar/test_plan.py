@@ -53,7 +53,7 @@ def test_an_extended_campaign_keeps_its_frame_interval():
     short = plan_schedule(CampaignSpec(), system(), 2.0)
     long = plan_schedule(CampaignSpec(), system(), 2000.0, short.frame_interval_ps)
     assert long.steps_per_frame == short.steps_per_frame
-    assert long.frames_per_segment > short.frames_per_segment
+    assert long.frames_per_segment * long.frame_interval_ps == pytest.approx(10)
 
 
 def test_a_budget_shorter_than_the_lag_is_refused():

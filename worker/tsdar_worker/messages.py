@@ -127,6 +127,7 @@ class ImportedSegment(Record):
     number: int
     frames: int
     stride: int
+    spacing: int
     notes: list[str]
 
 

@@ -43,6 +43,7 @@ class Recorder:
         seed: tuple[FrameId, Snapshot] | None = None,
         can_seed: bool = True,
         walker: bool = False,
+        spacing: int = 1,
     ) -> StoredPiece:
         """`xyz` is (frames, atoms, 3), of the whole system or of the solute alone."""
         has_solvent = xyz.shape[1] > len(self.topology.solute)
@@ -57,6 +58,7 @@ class Recorder:
             features=features,
             whole=whole,
             walker=walker,
+            spacing=spacing,
             parent=seed[0] if seed else None,
             parent_features=self.features_of(seed[1]) if seed else None,
         )

@@ -87,10 +87,9 @@ def get_trajectory(
     campaign: FoundCampaign, segment: Index, session: Reading, format: TrajectoryFormat = "xtc"
 ) -> FileResponse:
     """The solute's frames. Any of them, fetched with `solvent=false`, serves as their topology."""
-    count = frames.finished_segment(session, campaign, segment).frames
-    return _download(
-        campaign, frames.solute_frames(session, campaign, segment, count), f"segment-{segment}", format
-    )
+    row = frames.finished_segment(session, campaign, segment)
+    chunks = frames.solute_frames(session, campaign, segment, row.frames)
+    return _download(campaign, chunks, row.spacing, f"segment-{segment}", format)
 
 
 @router.get("/segments/{segment}/frames/{frame}/ancestry", response_class=FileResponse)
@@ -98,18 +97,19 @@ def get_ancestry(
     campaign: FoundCampaign, segment: Index, frame: Index, session: Reading, format: TrajectoryFormat = "xtc"
 ) -> FileResponse:
     """The solute's frames, from the starting structure to this one."""
-    frames.finished_segment(session, campaign, segment, frame)
-    return _download(
-        campaign, frames.ancestry(session, campaign, segment, frame), f"ancestry-{segment}-{frame}", format
-    )
+    row = frames.finished_segment(session, campaign, segment, frame)
+    chunks = frames.ancestry(session, campaign, segment, frame)
+    return _download(campaign, chunks, row.spacing, f"ancestry-{segment}-{frame}", format)
 
 
-def _download(campaign: CampaignRow, chunks: Iterator[frames.Frames], name: str, format: str) -> FileResponse:
+def _download(
+    campaign: CampaignRow, chunks: Iterator[frames.Frames], spacing: int, name: str, format: str
+) -> FileResponse:
     from tsdar_worker.structures import write_trajectory
 
     frames.require_atoms(campaign)
     folder = TemporaryDirectory(prefix="tsdar-")
     path = Path(folder.name, f"{name}.{format}")
-    write_trajectory(path, chunks, campaigns.time_ps(campaign, 1), format)
+    write_trajectory(path, chunks, campaigns.time_ps(campaign, spacing), format)
     cleanup = BackgroundTask(folder.cleanup)
     return FileResponse(path, media_type="application/octet-stream", filename=path.name, background=cleanup)

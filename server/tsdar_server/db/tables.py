@@ -68,6 +68,7 @@ class CampaignRow(Base):
     planned_frames: Mapped[int] = mapped_column(default=0)  # of the budget: finished or pending
     frames: Mapped[int] = mapped_column(default=0)
     imported_frames: Mapped[int] = mapped_column(default=0)
+    skipped_frames: Mapped[int] = mapped_column(default=0)  # frame intervals between those of coarser imports
 
     taken: Mapped[int] = mapped_column(default=0)  # the position of the last result that the loop took in
     taken_frames: Mapped[int] = mapped_column(default=0)
@@ -111,6 +112,7 @@ class RoundRow(Base):
     model_version: Mapped[int]
     through: Mapped[int]  # the position of the last result that it analyses
     frames: Mapped[int]
+    simulated_ps: Mapped[float]
     first_segment: Mapped[int]  # it seeds from this segment on
     findings: Mapped[Json | None]
     seconds: Mapped[float | None]
@@ -137,6 +139,11 @@ class SegmentRow(Base):
     attempt: Mapped[int] = mapped_column(default=1)
     error: Mapped[str | None]
     source: Mapped[Json | None]  # of an import
+
+    @property
+    def spacing(self) -> int:
+        """The time between its frames, in the campaign's frame intervals."""
+        return self.source["spacing"] if self.source else 1
 
     @property
     def parent(self) -> tuple[int, int] | None:

@@ -6,7 +6,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from tsdar.errors import InputError
-from tsdar.spec import ImportSettings
+from tsdar.spec import ImportSettings, whole_multiple
 from tsdar.units import format_time
 from tsdar_server import campaigns, frames
 from tsdar_server.db import blobs
@@ -82,11 +82,15 @@ def commit(session: Session, task: TaskRow, campaign: CampaignRow, result: bytes
             f"These frames are {format_time(imported.interval_ps)} apart, the campaign's {format_time(interval)}."
         )
     campaigns.check_settings(campaign)
+    if lag_ps := campaigns.spec_of(campaign).model.lag:
+        for segment in imported.segments:
+            whole_multiple("model.lag", lag_ps, "the imported frames' interval", interval * segment.spacing)
     campaign.feature_count = imported.feature_count
     for row, segment in zip(segments_of(session, task), imported.segments, strict=True):
         row.status, row.frames = "finished", segment.frames
-        row.source = (row.source or {}) | {"stride": segment.stride, "notes": segment.notes}
+        row.source = (row.source or {}) | segment.model_dump(include={"stride", "spacing", "notes"})
         task.frames += segment.frames
+        campaign.skipped_frames += segment.frames * (segment.spacing - 1)
     campaign.frames += task.frames
     campaign.imported_frames += task.frames
     blobs.remove(session, task.id)

@@ -70,6 +70,7 @@ def start(session: Session, campaign: CampaignRow, delay: int) -> None:
         model_version=campaign.model_version,
         through=campaign.taken,
         frames=campaign.taken_frames,
+        simulated_ps=campaigns.time_ps(campaign, campaign.taken_frames + campaign.skipped_frames),
         first_segment=campaign.segments + delay,
     )
     session.add_all([new, TaskRow(kind="analyse", campaign=campaign, details={"round": new.number})])

@@ -41,8 +41,11 @@ def run(job: "Job", packed_order: bytes) -> Equilibrated:
             engine.start(start, random_seed + index)
             starts[index] = engine.advance(schedule.equilibration_steps, job.pulse)
             engine.check_intact(starts[index].positions)
-    if length_ps := schedule.equilibration_steps * dynamics.timestep:
-        notes.append(f"Each start was equilibrated for {format_time(length_ps)} outside the budget.")
+    length_ps = schedule.equilibration_steps * dynamics.timestep
+    conditions = ", ".join(f"{key} {value}" for key, value in dynamics.model_dump(exclude_none=True).items())
+    notes.append(f"Dynamics on OpenMM's {engine.platform.name} platform: {conditions}.")
+    if length_ps:
+        notes.append(f"Each start was equilibrated for {format_time(length_ps)}, outside the budget.")
     summary = Equilibration(
         platform=engine.platform.name, ns_per_day=ns_per_day, length_ps=length_ps, notes=notes
     )

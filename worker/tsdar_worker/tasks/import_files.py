@@ -62,7 +62,9 @@ def read_here(packed_request: bytes) -> Imported:
             Path(f"piece-{next(numbers)}").write_bytes(piece.pack())
             frames += piece.frames
         segments.append(
-            ImportedSegment(number=number, frames=frames, stride=reader.stride, notes=reader.notes)
+            ImportedSegment(
+                number=number, frames=frames, stride=reader.stride, spacing=reader.spacing, notes=reader.notes
+            )
         )
     return Imported(interval_ps=reader.interval_ps, feature_count=reader.feature_count, segments=segments)
 
@@ -74,7 +76,7 @@ class _Reader:
         self._request, self._order = request, request.order
         self.interval_ps = self._order.campaign_interval_ps or 0.0
         self.feature_count = len(self._order.features.names) if self._order.features else 0
-        self.stride = 1
+        self.stride = self.spacing = 1
         self.notes: list[str] = []
 
     def trajectory(self, number: int, file: InputFile) -> Iterator[StoredPiece]:
@@ -98,7 +100,11 @@ class _Reader:
             for index, (xyz, boxes) in enumerate(chunks):
                 seedable &= boxes is not None or not self._request.needs_box
                 yield recorder.record(
-                    (number, index * recorder.frames_per_piece), xyz, boxes, can_seed=seedable
+                    (number, index * recorder.frames_per_piece),
+                    xyz,
+                    boxes,
+                    can_seed=seedable,
+                    spacing=self.spacing,
                 )
         self.notes += trajectory.notes
         if not seedable:
@@ -130,6 +136,7 @@ class _Reader:
             piece = Piece(
                 segment=number,
                 first_frame=first,
+                spacing=self.spacing,
                 features=values.astype(np.float32),
                 whole=np.zeros(len(values), bool),
             )
@@ -138,16 +145,15 @@ class _Reader:
             )
 
     def _settle_stride(self, file: InputFile, own_ps: float) -> None:
-        """Frames that are closer than the campaign's are thinned to match."""
+        """Frames that are closer than the campaign's are thinned to match. Coarser ones keep their spacing."""
         self.stride = self._order.stride or max(1, round(self.interval_ps / own_ps))
         self.interval_ps = self.interval_ps or own_ps * self.stride
-        if abs(own_ps * self.stride / self.interval_ps - 1) > SAME_INTERVAL:
+        self.spacing = max(1, round(own_ps * self.stride / self.interval_ps))
+        if abs(own_ps * self.stride / self.interval_ps / self.spacing - 1) > SAME_INTERVAL:
             raise InputError(
                 f"{file.name} has a frame every {format_time(own_ps)}, which a stride of {self.stride} does not "
-                f"bring to the {format_time(self.interval_ps)} of the campaign's other frames. Use a campaign "
-                "whose sampling.frame_interval is a multiple of every file's."
+                f"bring to a multiple of the {format_time(self.interval_ps)} between the campaign's other frames. "
+                "Use another stride, or a campaign whose sampling.frame_interval suits every file."
             )
         thinned = self.stride > 1 and self._order.stride is None
-        self.notes = (
-            [f"One frame in {self.stride} of {file.name} is used, to match the others."] if thinned else []
-        )
+        self.notes = [f"One frame in {self.stride} of {file.name} is used, to match the others."] * thinned
