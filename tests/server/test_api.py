@@ -86,6 +86,7 @@ def test_every_seed_records_its_parent_score_and_reason_and_every_segment_its_ra
     assert len({segment["random_seed"] for segment in segments}) == len(segments)
     seeded = [segment for segment in segments if segment["round"]]
     assert len(seeded) > len(segments) / 2
+    assert {segment["kind"] for segment in seeded} == {"sampling", "walker"}
     for segment in seeded:
         assert segment["parent"]["segment"] < segment["number"]
         assert 0 <= segment["ood_score"] <= 2

@@ -79,7 +79,7 @@ def test_the_demo_crosses_the_phi_barrier_and_reports_structures_on_top_of_it(ts
         structures = mdtraj.load([tmp_path / entry["structure"] for entry in entries])
         return np.degrees(mdtraj.compute_phi(structures)[1][:, 0])
 
-    tsdar("run", dipeptide, "--out", tmp_path, "--budget", "15ns", "--random-seed", 1)
+    tsdar("run", dipeptide, "--out", tmp_path, "--budget", "10ns", "--random-seed", 1)
     found = results(tmp_path)
     states = phi(found["states"])
     assert ((states > 40) & (states < 90)).any() and (states < -55).any()

@@ -5,6 +5,7 @@ import pytest
 
 from tsdar.frontier import KEPT_PER_CELL, KEPT_PER_PAIR, Frontier
 from tsdar.microstates import Microstates
+from tsdar.payoff import Payoff
 from tsdar.pieces import Piece
 from tsdar.policies import POLICIES, explore_and_refine, highest_scores, least_counts
 from tsdar.trained_model import TrainedModel
@@ -68,13 +69,32 @@ def test_least_counts_seeds_from_the_fringes(pieces):
     assert np.hypot(np.abs(x) - 1, y).min() > 2 * 0.35
 
 
-def test_the_default_policy_refines_with_half_its_seeds_and_spreads_them(pieces):
-    frontier = frontier_of(pieces, TWO_STATES)
+def test_with_nothing_left_to_find_half_the_seeds_refine_and_they_are_spread_out(pieces):
+    spent = Payoff(frames=10_000)
+    frontier = frontier_of(pieces, TWO_STATES).model_copy(update={"walking": spent, "sampling": spent})
     seeds = explore_and_refine(frontier, 12, np.random.default_rng(0))
     refining = positions([seed for seed in seeds if seed.reason.startswith("refine")], pieces)
     assert (len(seeds), len(refining)) == (12, 6)
     assert np.abs(refining[:, 0]).max() < 0.15
     assert len(set(frontier.microstates.assign(refining))) == 6
+    assert not any(seed.walker for seed in seeds)
+
+
+@pytest.mark.parametrize(("spread", "least", "most"), [(0.0, 0, 0.2), (1.0, 0.6, 0.9)])
+def test_walkers_get_seeds_only_while_they_find_new_microstates(pieces, spread, least, most):
+    def again(piece, features, walker):
+        return piece.model_copy(
+            update={"segment": 400 + piece.segment, "features": features, "walker": walker}
+        )
+
+    frontier = frontier_of(pieces, TrainedModel.one_state(2, 1))
+    for _ in range(3):  # long enough to forget that the first frames were all new
+        frontier = frontier.absorb(again(piece, piece.features, False) for piece in pieces)
+    frontier = frontier.absorb(
+        again(piece, piece.features * np.float32(1 + spread), True) for piece in pieces[:20]
+    )
+    seeds = explore_and_refine(frontier, 100, np.random.default_rng(0))
+    assert least <= np.mean([seed.walker for seed in seeds]) <= most
 
 
 def test_the_default_policy_only_explores_until_a_barrier_is_crossed(pieces):

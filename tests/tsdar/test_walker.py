@@ -1,0 +1,38 @@
+import numpy as np
+
+from tsdar.analysis import analyse
+from tsdar.findings import TrainingSettings
+from tsdar.pieces import Piece
+from tsdar.walker import Walker, WalkerMap
+
+
+def test_a_walker_climbs_a_slope_that_the_same_moves_alone_never_do():
+    def move(x):
+        return 0.8 * x + 0.6 * rng.normal(size=1)  # in a well of unit width
+
+    rng = np.random.default_rng(0)
+    known = WalkerMap(
+        origin=np.zeros(1), axes=np.eye(1), radius=0.3, points=np.zeros((1, 1)), visits=np.ones(1)
+    )
+    plain = here = np.zeros(1)
+    walker, farthest = Walker(known, here, rng), np.zeros(2)
+    for _ in range(5000):
+        plain, there = move(plain), move(here)
+        here = there if walker.keeps(there) else here
+        farthest = np.maximum(farthest, np.abs([plain[0], here[0]]))
+    assert farthest[0] < 4.5 < 6 < farthest[1]
+
+
+def test_a_walkers_frames_can_seed_but_are_never_trained_on():
+    rng = np.random.default_rng(0)
+
+    def piece(segment, centre, walker):
+        features = rng.normal(centre, 1, (200, 2)).astype(np.float32)
+        return Piece(
+            segment=segment, first_frame=0, features=features, whole=np.ones(200, bool), walker=walker
+        )
+
+    settings = TrainingSettings(features=None, lag=1, n_states=None, max_frames=10_000, random_seed=0)
+    analysis = analyse([piece(0, 0, False), piece(1, 0, False), piece(2, 20, True)], [], None, settings)
+    assert (analysis.sample, len(analysis.findings.states)) == ([(0, 0), (1, 0)], 1)
+    assert 2 in analysis.frontier.candidates.ids[:, 0]
