@@ -71,7 +71,7 @@ def calibrate(landscape: Landscape, pair: tuple[int, int]) -> Barrier:
         weights *= visits / max(near.sum(), 1)
         slope, shift = _fit_logistic(progress[frames[near]], outcomes[near], weights[near])
 
-    candidates = np.flatnonzero(between)
+    candidates = np.flatnonzero(between & (np.abs(progress) < WORST_MISS))
     misses = np.hypot(progress[candidates] - shift, aside[candidates])
     ranked = candidates[np.argsort(misses)[: np.sum(misses < WORST_MISS)]]
     ranked = _channels_first(ranked, int(np.sum(misses < GOOD_MISS)), landscape.points)

@@ -14,7 +14,7 @@ MAX_MICROSTATES = 200
 PAIRS_PER_MICROSTATE = 25
 MAX_STATES = 8  # when the number is chosen from the data
 MIN_GAP = 4.0  # diffusion without a barrier gives 2 in a harmonic well, and 4 in a flat one
-MIN_STAY = 6.0  # relaxation times spent in a state, below which it may be a trajectory that lingered
+MIN_STAY = 5.0  # relaxation times spent in a state, below which it may be a trajectory that lingered
 MIN_STATE_FRAMES = 20
 LAG_TOLERANCE = 1.3
 
@@ -85,8 +85,9 @@ def choose_lag(data: Trajectories, n_states: int | None, rng: np.random.Generato
 
 def _is_better(doubled: MarkovModel, current: MarkovModel, lag: int, n_states: int | None) -> bool:
     """Whether the fastest process between states still slows down with the lag, and stays well above it."""
-    process = max(n_states or max(count_states(current, lag), count_states(doubled, 2 * lag)), 2) - 2
-    if process >= len(current.timescales):
+    found, found_doubled = n_states or count_states(current, lag), n_states or count_states(doubled, 2 * lag)
+    process = max(found_doubled, 2) - 2
+    if found_doubled < found or process >= len(current.timescales):
         return False
     before, after = resolved_timescales(current, lag)[process], resolved_timescales(doubled, 2 * lag)[process]
     return bool(after > 2 * MIN_GAP and 2 * after > LAG_TOLERANCE * before)

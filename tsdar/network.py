@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from tsdar.errors import InputError
+from tsdar.objectives import onto_sphere
 from tsdar.trained_model import Layer
 
 HEAD_GAIN = 2.5  # a centre then has a softmax output of about 0.9 for its own state
@@ -27,11 +28,6 @@ def choose_device(requested: str | torch.device | None = None) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"PyTorch sees no device {requested!r}. Install a CUDA build of it, or use 'cpu'.")
     return device
-
-
-def onto_sphere(vectors: Tensor) -> Tensor:
-    columns = vectors.T
-    return (columns * ((columns * columns).sum(dim=0) + 1e-20).rsqrt()).T
 
 
 class Network(nn.Module):

@@ -5,11 +5,11 @@ from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import mse_loss, one_hot
+from torch.nn.functional import mse_loss
 from torch.optim.adam import adam
 
 from tsdar import objectives
-from tsdar.network import Network, onto_sphere
+from tsdar.network import Network
 
 PULL = 0.1  # towards a guide's targets, beside VAMP-2
 
@@ -69,7 +69,7 @@ class Trainer:
     def step(self, frames: Tensor, beta: float, guide: Guide | None = None) -> tuple[Tensor, Tensor]:
         """One step on −VAMP-2 + β · dispersion. Returns both terms; the second is zero if β is."""
         encoded = self.network.encode(frames)
-        embeddings = onto_sphere(encoded)
+        embeddings = objectives.onto_sphere(encoded)
         outputs = self.network.classify(embeddings)
         score = self._score_outputs(outputs, guide.weights if guide else None)
         loss, spread = -score, torch.zeros_like(score)
@@ -97,7 +97,8 @@ class Trainer:
     def _centres_of(self, embeddings: Tensor, outputs: Tensor, members: Tensor | None) -> Tensor:
         size = len(embeddings) // 2
         if members is None:
-            members = one_hot(outputs[:size].detach().max(dim=1).indices, self.network.n_states)
+            first = outputs.detach().T[:, :size]
+            members = (first == first.amax(dim=0)).T
         return objectives.batch_centres(embeddings.T[:, :size].T, members)
 
     def _score_outputs(self, outputs: Tensor, weights: Tensor | None) -> Tensor:
