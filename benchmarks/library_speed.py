@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import importlib.util
 import time
+from collections import defaultdict
 from unittest import mock
 
 import library_cases as cases
@@ -24,7 +25,8 @@ import tsdar
 from tsdar.dataprocessing import Preprocessing
 from tsdar.model import TSDAR, TSDARLayer
 
-TIME_LIMIT = 60
+TIME_LIMIT = 20  # seconds; a peer that runs out of time counts as having taken this long
+NEARLY = 0.005
 CHECK_EVERY = 1.0  # seconds of a peer's training
 
 
@@ -37,6 +39,7 @@ class Race:
 
     def __init__(self, goal: float) -> None:
         self.goal, self.seconds, self.score = goal, 0.0, 0.0
+        self.nearly_seconds = 0.0
         self.lobe: nn.Module
 
     def run(self, train) -> None:
@@ -49,8 +52,12 @@ class Race:
         if (spent := time.process_time() - self.resumed) < CHECK_EVERY:
             return
         self.seconds += spent
+        if self.score < self.goal - NEARLY:
+            self.nearly_seconds = self.seconds
         self.lobe.eval()
-        self.score = cases.score_on_test_set(lambda xy: self.lobe(torch.from_numpy(xy)).numpy())
+        self.score = max(
+            self.score, cases.score_on_test_set(lambda xy: self.lobe(torch.from_numpy(xy)).numpy())
+        )
         self.lobe.train()
         if self.score >= self.goal or self.seconds > TIME_LIMIT:
             raise Finished
@@ -89,7 +96,7 @@ def time_fits(n_seeds: int) -> None:
     peers = {"deeptime": deeptime_vampnet}
     if importlib.util.find_spec("adaptivepy"):
         peers["adaptivepy"] = adaptivepy_tsdar
-    ratios: dict[str, list[float]] = {name: [] for name in peers}
+    ratios: dict[str, list[float]] = defaultdict(list)
     for seed in range(n_seeds):
         trajectories = list(cases.positions("muller", seed))
         start = time.process_time()
@@ -100,7 +107,8 @@ def time_fits(n_seeds: int) -> None:
         for name, train in peers.items():
             race = Race(score)
             race.run(lambda race, train=train, data=trajectories, seed=seed: train(data, seed, race))
-            ratios[name].append(race.seconds / seconds)
+            ratios[f"{name}, to the same score"].append(race.seconds / seconds)
+            ratios[f"{name}, to within {NEARLY} of it"].append(race.nearly_seconds / seconds)
             line += f"; {name} {race.seconds:.1f} s to {race.score:.4f}"
         print(line, flush=True)
     for name, each in ratios.items():

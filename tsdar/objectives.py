@@ -1,7 +1,6 @@
 """The two terms of the TS-DAR loss and its moving centres, as pure functions of tensors."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -31,50 +30,26 @@ def vamp2(
     Directions with a variance below `epsilon` are damped, or with `truncate` left out. Double precision
     keeps nearly dependent functions from scoring above that bound.
     """
-    return _Vamp2.apply(torch.cat([before.T, after.T]), weights, epsilon, truncate, symmetrized)
-
-
-class _Vamp2(torch.autograd.Function):
-    """The gradient is written out, since autograd spends a quarter of a step on these tiny matrices."""
-
-    @staticmethod
-    def forward(
-        context: Any,
-        outputs: Tensor,
-        weights: Tensor | None,
-        epsilon: float,
-        truncate: bool,
-        symmetrized: bool,
-    ) -> Tensor:
-        size, both = len(outputs) // 2, outputs.double()
-        shares = torch.ones_like(both[0]) if weights is None else weights.double()
-        shares = shares / shares.sum()
+    size = before.shape[1]
+    both = torch.cat([before.T, after.T]).double()
+    if weights is None:
+        both = both - both.mean(dim=1, keepdim=True)
+        covariance = both @ both.T / len(before)
+    else:
+        shares = weights.double() / weights.sum()
         both = both - (both @ shares)[:, None]
-        weighted = both * shares
-        covariance = weighted @ both.T
-        if symmetrized:  # as if every pair were also seen backwards
-            covariance = (covariance + covariance.roll((size, size), (0, 1))) / 2
-        instant = torch.stack([covariance[:size, :size], covariance[size:, size:]])
-        if truncate:
-            inverse = torch.linalg.pinv(instant, atol=epsilon, hermitian=True)
-        else:
-            instant.diagonal(dim1=1, dim2=2).add_(epsilon)
-            inverse = torch.linalg.inv_ex(instant).inverse  # inv would wait for a GPU, to check
-        lagged = covariance[:size, size:]
-        forwards, backwards = inverse[0] @ lagged, lagged @ inverse[1]
-        context.parts = forwards, backwards, forwards @ inverse[1], weighted
-        return 1 + (forwards * backwards).sum()
-
-    @staticmethod
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        forwards, backwards, cross, weighted = context.parts
-        by_covariance = torch.cat(
-            [
-                torch.cat([-cross @ forwards.T, cross], dim=1),
-                torch.cat([cross.T, -cross.T @ backwards], dim=1),
-            ]
-        )
-        return (2 * slope * by_covariance) @ weighted, None, None, None, None
+        covariance = (both * shares) @ both.T
+    blocks = covariance.reshape(2, size, 2, size)
+    instant = blocks.diagonal(dim1=0, dim2=2).permute(2, 0, 1)
+    lagged = blocks[0, :, 1]
+    if symmetrized:
+        instant, lagged = instant.mean(dim=0).expand(2, size, size), (lagged + lagged.T) / 2
+    if truncate:
+        inverse = torch.linalg.pinv(instant, atol=epsilon, hermitian=True)
+    else:
+        ridge = epsilon * torch.eye(size, dtype=both.dtype, device=both.device)
+        inverse = torch.linalg.inv_ex(instant + ridge).inverse  # inv would wait for a GPU, to check
+    return 1 + ((inverse[0] @ lagged) * (lagged @ inverse[1])).sum()
 
 
 def dispersion(centres: Tensor, temperature: float = TEMPERATURE) -> Tensor:

@@ -21,6 +21,7 @@ BATCH_SIZE = 512
 IMITATION_STEPS = 300
 IMITATION_RATE = 2e-2
 STAGE_STEPS = 150
+WARM_STAGE_STEPS = 100
 STAGE_RATE = 5e-3
 HEAD_SPEED = 10  # the head's few weights have further to go than any of the encoder's
 MAX_STAGES = 8
@@ -71,7 +72,7 @@ def train(
     undone, converged = 0, True
     for _ in range(MAX_STAGES):
         before = deepcopy(run.network.state_dict())
-        run.stage(beta)
+        run.stage(WARM_STAGE_STEPS if start else STAGE_STEPS, beta)
         now = run.measure()
         if not now.vamp2 >= max(history).vamp2 - MAX_DROP:
             run.network.load_state_dict(before)
@@ -136,14 +137,14 @@ class _Run:
         targets = self._tensor(self.places[self.microstates[frames]])
         imitate(self.network, self.components, self._tensor(frames), targets)
 
-    def stage(self, beta: float) -> None:
-        pairs = self.plan.draw((STAGE_STEPS, BATCH_SIZE), self.rng)
+    def stage(self, steps: int, beta: float) -> None:
+        pairs = self.plan.draw((steps, BATCH_SIZE), self.rng)
         origins = self.microstates[pairs.starts]
         frames = self._tensor(np.hstack([pairs.starts, pairs.ends]))
         undrawn = self.plan.visits / np.maximum(self.plan.chances, 1e-12)  # centres are means over the data
         tables = (self.plan.weights, self.members * undrawn[:, None].astype(np.float32), self.places)
         for step, guide in enumerate(zip(*(self._tensor(table[origins]) for table in tables), strict=True)):
-            self.encoder_steps.lr = STAGE_RATE * _envelope(step / STAGE_STEPS)
+            self.encoder_steps.lr = STAGE_RATE * _envelope(step / steps)
             self.head_steps.lr = HEAD_SPEED * self.encoder_steps.lr
             self.trainer.step(self.components.index_select(0, frames[step]), beta, Guide(*guide))
 

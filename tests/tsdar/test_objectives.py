@@ -31,14 +31,6 @@ def test_vamp2_is_equation_1(seed):
     assert objectives.vamp2(before, after, truncate=True) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(
-    "settings", [{}, {"truncate": True}, {"symmetrized": True}, {"weights": torch.arange(20)}]
-)
-def test_the_gradient_of_vamp2_matches_finite_differences(settings):
-    inputs = [each[:20].requires_grad_() for each in outputs(0)]
-    assert torch.autograd.gradcheck(lambda *pair: objectives.vamp2(*pair, **settings), inputs)
-
-
 @given(seeds)
 def test_a_weight_counts_as_repeating_a_pair(seed):
     before, after = outputs(seed)
