@@ -83,13 +83,14 @@ class Client:
         self, campaign_id: str, progress: Callable[[Campaign], None] = lambda campaign: None
     ) -> Campaign:
         """The campaign once it has stopped running. Raises the cause if it fails."""
+        began = time.monotonic()
         while True:
             progress(campaign := self.campaign(campaign_id))
             if campaign.status == "failed":
                 raise (InputError if campaign.bad_input else ServiceError)(campaign.error)
             if campaign.status != "running":
                 return campaign
-            time.sleep(0.5)
+            time.sleep(min(0.1 + (time.monotonic() - began) / 30, 2))  # asking takes time from the dynamics
 
     def rounds(self, campaign_id: str) -> Iterator[Round]:
         return self._pages(Page[Round], f"/campaigns/{campaign_id}/rounds")

@@ -4,7 +4,7 @@ import math
 
 from pydantic import BaseModel
 
-MEMORY_FRAMES = 20_000
+MEMORY_FRAMES = 10_000
 
 
 class Payoff(BaseModel, frozen=True):

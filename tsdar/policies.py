@@ -8,9 +8,11 @@ import numpy as np
 
 from tsdar.errors import InputError
 from tsdar.frontier import Candidates, Frontier, rank_within
+from tsdar.payoff import MEMORY_FRAMES
 
-# Any frame of a segment trains the network. Each is valued as finding this many new microstates.
-WORTH_OF_A_FRAME = 0.002
+# Any frame of a segment trains the network. Each is valued as finding this many new microstates, and at more
+# as the campaign ages: new microstates never run out, but lie ever higher up the walls.
+WORTH_OF_A_FRAME = 0.004
 REFINING_SHARES = (0.25, 0.5)  # least and most, once a barrier has been crossed
 MOST_WALKING = 0.75  # of the exploring seeds
 # Seeds are drawn, not simply ranked, because several bundles are seeded before the first of them reports.
@@ -38,8 +40,9 @@ def explore_and_refine(frontier: Frontier, count: int, rng: np.random.Generator)
     Scores alone stall: before a barrier is crossed their peak is the middle of a basin, and after it the
     highest are near-copies of one frame.
     """
-    walking, sampling = frontier.walking.rate, frontier.sampling.rate + WORTH_OF_A_FRAME
-    refining_share = np.clip(WORTH_OF_A_FRAME / (WORTH_OF_A_FRAME + walking + sampling), *REFINING_SHARES)
+    worth = WORTH_OF_A_FRAME * np.sqrt(frontier.microstates.visits.sum() / MEMORY_FRAMES)
+    walking, sampling = frontier.walking.rate, frontier.sampling.rate + worth
+    refining_share = np.clip(worth / (worth + walking + sampling), *REFINING_SHARES)
     walking_share = min(walking / (walking + sampling), MOST_WALKING)
 
     share = int(count * refining_share + rng.random())

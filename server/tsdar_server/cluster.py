@@ -19,6 +19,7 @@ SETTINGS = {
     "worker.daemon": False,
     # Each of these costs an idle cluster processor time.
     "scheduler.active-memory-manager.start": False,
+    "scheduler.work-stealing-interval": "2 s",
     "worker.profile.enabled": False,
     "admin.system-monitor.interval": "1 hour",
     "admin.system-monitor.gil.enabled": False,

@@ -80,7 +80,11 @@ def describe_segment(row: SegmentRow) -> schemas.Segment:
 
 
 def _stage(session: Session, campaign: CampaignRow) -> str:
-    kinds = {task.kind for task in campaigns.pending_tasks(session, campaign)}
+    kinds = set(
+        session.scalars(
+            select(TaskRow.kind).filter_by(campaign_id=campaign.id, status="pending", position=None)
+        )
+    )
     return next(
         (stage for kind, stage in STAGES.items() if kind in kinds),
         "analysing" if campaign.frames else "preparing",

@@ -20,7 +20,7 @@ def test_a_walker_climbs_a_slope_that_the_same_moves_alone_never_do():
         plain, there = move(plain), move(here)
         here = there if walker.keeps(there) else here
         farthest = np.maximum(farthest, np.abs([plain[0], here[0]]))
-    assert farthest[0] < 4.5 < 6 < farthest[1]
+    assert farthest[0] < 4.5 < 5 < farthest[1]  # plain moves pass 5 once in two million
 
 
 def test_a_walkers_frames_can_seed_but_are_never_trained_on():

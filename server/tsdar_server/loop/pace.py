@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tsdar_server import campaigns, systems
 from tsdar_server.db.tables import CampaignRow
 
-BUNDLE_S = 1.5  # long enough to outlast a task's overhead, short enough for seeds to follow results
+BUNDLE_S = 2.0  # long enough to outlast a task's overhead, short enough for seeds to follow results
 MOST_SEGMENTS_PER_BUNDLE = 32
 ANALYSIS_S = 6.0
 DYNAMICS_PER_ANALYSIS = 5
