@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tsdar.errors import InputError, TooLittleData
+from tsdar.features import Dihedrals, FeatureSet
 from tsdar.findings import Analysis, Findings, FoundFrame, FoundTransitionState, Overview, TrainingSettings
 from tsdar.fit_result import FitResult
 from tsdar.fitting import fit
@@ -32,14 +33,17 @@ def analyse(
     trajectories = [stretch.features() for stretch in sample]
 
     result, notes = _train(trajectories, spacing, previous, settings, int(rng.integers(2**31)))
-    findings = _findings(result, sample, spacing, notes) if result else Findings(notes=notes)
     saved_model = dataclasses.replace(result.model, features=settings.features).to_bytes() if result else None
 
     walked = [piece.features for piece in new if piece.walker]
     microstates = Microstates.fit(trajectories + walked, result.lag if result else 1)
     frontier = Frontier(microstates=microstates, saved_model=saved_model)
     frontier = (frontier.inherit(previous) if previous else frontier).absorb(new)
-    overview = _overview(frontier, trajectories, rng)
+
+    findings = (
+        _findings(result, sample, frontier.microstates, spacing, notes) if result else Findings(notes=notes)
+    )
+    overview = _overview(frontier, trajectories, settings.features, rng)
     return Analysis(frontier=frontier, findings=findings, overview=overview, sample=[p.key for p in pieces])
 
 
@@ -68,11 +72,18 @@ def _train(
     return None, notes
 
 
-def _findings(result: FitResult, sample: list[Stretch], spacing: int, notes: list[str]) -> Findings:
+def _findings(
+    result: FitResult, sample: list[Stretch], microstates: Microstates, spacing: int, notes: list[str]
+) -> Findings:
     def found(trajectory: int, row: int) -> FoundFrame:
         (segment, frame), whole = sample[trajectory].frame(row)
         score = float(result.ood_scores[trajectory][row])
         return FoundFrame(segment=segment, frame=frame, ood_score=score, whole=whole)
+
+    def at_the_passes(rows: np.ndarray) -> list[FoundFrame]:
+        features = {trajectory: sample[trajectory].features() for trajectory in set(rows[:, 0].tolist())}
+        cells = microstates.assign(np.stack([features[trajectory][row] for trajectory, row in rows.tolist()]))
+        return [found(*row) for row in rows[microstates.low_lying(cells)].tolist()]
 
     return Findings(
         vamp2=result.vamp2,
@@ -80,7 +91,7 @@ def _findings(result: FitResult, sample: list[Stretch], spacing: int, notes: lis
         notes=[*notes, *result.notes],
         states=[found(*row) for row in result.representatives().tolist()],
         transition_states=[
-            FoundTransitionState(between=pair, frames=_distinct([found(*row) for row in rows.tolist()]))
+            FoundTransitionState(between=pair, frames=_distinct(at_the_passes(rows)))
             for pair, rows in result.transition_states(count=RANKED_FRAMES).items()
             if len(rows)
         ],
@@ -101,15 +112,31 @@ def _distinct(ranked: list[FoundFrame]) -> list[FoundFrame]:
     return reported[:REPORTED_FRAMES]
 
 
-def _overview(frontier: Frontier, trajectories: list[np.ndarray], rng: np.random.Generator) -> Overview:
+def _overview(
+    frontier: Frontier,
+    trajectories: list[np.ndarray],
+    definition: FeatureSet | None,
+    rng: np.random.Generator,
+) -> Overview:
     share = OVERVIEW_FRAMES / sum(map(len, trajectories))
     shown = [frames[rng.random(len(frames)) < share] for frames in trajectories]
     if (pool := frontier.candidates) is not None:
         shown.append(pool.features)
     features = np.concatenate(shown)
+
+    match definition.groups if definition else []:
+        case [Dihedrals(labels=[_, _] as angles)]:
+            coordinates = np.degrees(np.arctan2(features[:, ::2], features[:, 1::2]))
+            names = [f"{angle} (°)" for angle in angles]
+        case _ if features.shape[1] <= 2:
+            coordinates, names = features, definition.names if definition else ["feature 1", "feature 2"]
+        case _:
+            coordinates = frontier.microstates.project(features)[:, :2]
+            names = ["slow component 1", "slow component 2"]
     scores = frontier.model.score(features) if frontier.model else None
     return Overview(
-        coordinates=features if features.shape[1] <= 2 else frontier.microstates.project(features)[:, :2],
+        coordinates=coordinates,
+        names=names,
         ood=scores.ood if scores else np.zeros(len(features)),
         embeddings=scores.embeddings if scores else None,
     )

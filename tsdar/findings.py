@@ -42,6 +42,7 @@ class Overview(Record):
     """A few thousand frames, for pictures. Rare frames are over-represented."""
 
     coordinates: np.ndarray  # (n, 1 or 2): the features, or their two leading slow components
+    names: list[str]
     ood: np.ndarray
     embeddings: np.ndarray | None
 

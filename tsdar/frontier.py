@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tsdar.microstates import Microstates
+from tsdar.microstates import Microstates, tally
 from tsdar.payoff import Payoff
 from tsdar.pieces import Piece
 from tsdar.records import Record
@@ -65,10 +65,10 @@ class Frontier(Record):
     def inherit(self, previous: "Frontier") -> "Frontier":
         """Carry an earlier round's visits and candidates over to this round's cells and model."""
         cells = previous.microstates
-        microstates, _ = self.microstates.visited(cells.centres, cells.visits)
+        microstates, _ = self.microstates.visited(cells.centres, cells.tallies)
         candidates = None
         if (old := previous.candidates) is not None:
-            microstates, now_in = microstates.visited(old.features, np.zeros(len(old.ids)))
+            microstates, now_in = microstates.visited(old.features, np.zeros((len(old.ids), 4)))
             candidates = self._scored(old.ids, old.features, now_in, old.uses)
         payoffs = {"walking": previous.walking, "sampling": previous.sampling}
         return self.model_copy(update={"microstates": microstates, "candidates": candidates} | payoffs)
@@ -82,9 +82,13 @@ class Frontier(Record):
 
     def _absorb_batch(self, pieces: list[Piece]) -> "Frontier":
         # A seed counts as a visit: dynamics leaves a steep cell at once, which would otherwise stay rare.
-        seeds = [piece.start[None] for piece in pieces if piece.parent]
-        features = np.concatenate([piece.features for piece in pieces] + seeds)
-        microstates, cells = self.microstates.visited(features, np.ones(len(features)))
+        seeded = [piece for piece in pieces if piece.parent]
+        features = np.concatenate(
+            [piece.features for piece in pieces] + [piece.start[None] for piece in seeded]
+        )
+        energies = np.full(len(features), np.nan)
+        energies[len(features) - len(seeded) :] = [piece.parent_energy_kt for piece in seeded]
+        microstates, cells = self.microstates.visited(features, tally(energies))
 
         rows = np.flatnonzero(np.concatenate([piece.whole for piece in pieces]))
         candidates = self.candidates
@@ -95,7 +99,7 @@ class Frontier(Record):
             new = self._scored(ids, features[rows], cells[rows], np.zeros(len(rows), np.int64))
             candidates = new if candidates is None else candidates.followed_by(new)
         if candidates is not None:
-            used = Counter(piece.parent for piece in pieces if piece.parent)
+            used = Counter(piece.parent for piece in seeded)
             uses = candidates.uses + [used.get(tuple(frame), 0) for frame in candidates.ids.tolist()]
             candidates = candidates.model_copy(update={"uses": uses}).pruned()
         return self.model_copy(

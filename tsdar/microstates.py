@@ -11,6 +11,13 @@ CELLS = 300  # when the cells are drawn; newly visited places add more
 MAX_CELLS = 4 * CELLS
 FRAMES_PER_CELL = 20  # fewer cells while data is scarce, or every count would be one
 MAX_FITTED_FRAMES = 30_000
+PASS_DEPTH_KT = 3.0
+
+
+def tally(energies_kt: np.ndarray) -> np.ndarray:
+    """For each frame: a visit, and the first three moments of its energy, which is NaN if not measured."""
+    known = np.nan_to_num(energies_kt)
+    return np.column_stack([np.ones(len(known)), np.isfinite(energies_kt), known, known**2])
 
 
 class Microstates(Record):
@@ -18,7 +25,7 @@ class Microstates(Record):
     axes: np.ndarray  # (features, dimensions), orthonormal
     radius: float
     centres: np.ndarray  # (cells, features): real frames, so that their visits carry over to new axes
-    visits: np.ndarray  # (cells,)
+    tallies: np.ndarray  # (cells, 4), sums of `tally` over what fell in each
 
     @classmethod
     def fit(cls, trajectories: Sequence[np.ndarray], lag: int) -> "Microstates":
@@ -39,7 +46,26 @@ class Microstates(Record):
         cells = int(np.clip(frames // FRAMES_PER_CELL, 2, CELLS))
         _, gaps = _farthest_points(points, np.full(len(points), np.inf, np.float32), 0.0, cells)
         radius = max(float(np.sqrt(gaps.max())), 1e-6)
-        return cls(origin=origin, axes=axes, radius=radius, centres=now[:0], visits=np.zeros(0))
+        return cls(origin=origin, axes=axes, radius=radius, centres=now[:0], tallies=np.zeros((0, 4)))
+
+    @property
+    def visits(self) -> np.ndarray:
+        return self.tallies[:, 0]
+
+    def low_lying(self, cells: np.ndarray) -> np.ndarray:
+        """Which of these cells are not clearly higher in potential energy than the lowest of them.
+
+        The committor is ½ all along a ridge, but paths cross at its passes. Where solvent drowns the
+        differences in noise, or nothing was measured, every cell passes.
+        """
+        _, counts, sums, squares = self.tallies.T
+        known = counts > 0
+        if (freedom := counts.sum() - known.sum()) < 2:
+            return np.ones(len(cells), bool)
+        means = sums / np.maximum(counts, 1)
+        variance = max((squares - sums * means).sum() / freedom, 0)
+        doubt = np.where(known, 2 * np.sqrt(variance / np.maximum(counts, 1)), np.inf)
+        return (means - doubt)[cells] <= (means + doubt)[cells].min(initial=np.inf) + PASS_DEPTH_KT
 
     def project(self, features: np.ndarray) -> np.ndarray:
         return (features - self.origin) @ self.axes
@@ -47,7 +73,7 @@ class Microstates(Record):
     def assign(self, features: np.ndarray) -> np.ndarray:
         return self._nearest(self.project(features))[0]
 
-    def visited(self, features: np.ndarray, weights: np.ndarray) -> tuple["Microstates", np.ndarray]:
+    def visited(self, features: np.ndarray, tallies: np.ndarray) -> tuple["Microstates", np.ndarray]:
         """Count these frames, opening cells for those outside every cell. Also returns each frame's cell."""
         points = self.project(features)
         cells, gaps = self._nearest(points)
@@ -58,9 +84,9 @@ class Microstates(Record):
         grown = self.model_copy(update={"centres": np.concatenate([self.centres, features[outside[opened]]])})
         if len(opened):
             cells = grown._nearest(points)[0]
-        visits = np.bincount(cells, weights, len(grown.centres))
-        visits[: len(self.visits)] += self.visits
-        return grown.model_copy(update={"visits": visits}), cells
+        totals = np.column_stack([np.bincount(cells, column, len(grown.centres)) for column in tallies.T])
+        totals[: len(self.tallies)] += self.tallies
+        return grown.model_copy(update={"tallies": totals}), cells
 
     def _nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each point's nearest cell, and the squared distance to its centre."""

@@ -1,5 +1,6 @@
 """Pieces of segments as the science sees them, and the bounded sample of them that a round trains on."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ class Piece(Record):
     # In a seeded segment's first piece: its seed, one frame interval before frame 0.
     parent: FrameId | None = None
     parent_features: np.ndarray | None = None
+    parent_energy_kt: float = math.nan  # potential
 
     @property
     def key(self) -> FrameId:

@@ -56,13 +56,14 @@ def explore_and_refine(frontier: Frontier, count: int, rng: np.random.Generator)
 
 
 def refine(frontier: Frontier, pair: tuple[int, int], count: int, rng: np.random.Generator) -> list[Seed]:
-    """High-scoring frames between two states, one per microstate, all past the threshold of Eq. 8."""
+    """High-scoring frames between two states, one per low-lying microstate, past the threshold of Eq. 8."""
     pool = frontier.candidates
     if pool is None or frontier.model is None:
         return []
     rows = pool.between(pair)
     rows = rows[pool.ood[rows] >= frontier.model.ood_threshold]
     rows = rows[rank_within(pool.cells[rows], pool.promise[rows]) == 0]
+    rows = rows[frontier.microstates.low_lying(pool.cells[rows])]
     drawn = _draw(rows, PROMISE_POWER * np.log(pool.promise[rows] + 1e-30), count, rng)
     reason = f"refine: a high OOD score between states {pair[0]} and {pair[1]}"
     return [_seed(frontier, pool, row, reason) for row in drawn]

@@ -25,11 +25,10 @@ SHOWN_ROUNDS = 100
 def report(session: Session, campaign: CampaignRow) -> str:
     finished = select(RoundRow).filter_by(campaign_id=campaign.id).where(RoundRow.finished_at.is_not(None))
     history = session.scalars(finished.order_by(RoundRow.number.desc()).limit(SHOWN_ROUNDS)).all()[::-1]
-    names = ["x", "y"] if campaign.system and campaign.system.spec["model"] else []
     return _template().render(
         results=results(session, campaign),
         rounds=[progress.describe_round(campaign, row) for row in history],
-        pictures=_pictures(rounds.analysis(session, campaign, history[-1].number), names) if history else {},
+        pictures=_pictures(rounds.analysis(session, campaign, history[-1].number)) if history else {},
     )
 
 
@@ -42,7 +41,7 @@ def _template() -> Template:
     return environment.get_template("report.html")
 
 
-def _pictures(analysis: Analysis, axis_names: list[str]) -> dict[str, str]:
+def _pictures(analysis: Analysis) -> dict[str, str]:
     """Each picture as base64 PNG, under its caption."""
     from matplotlib.figure import Figure
 
@@ -53,8 +52,8 @@ def _pictures(analysis: Analysis, axis_names: list[str]) -> dict[str, str]:
     if overview.coordinates.shape[1] == 2:
         figure = Figure(figsize=(5.2, 4.2), layout="constrained")
         axes = plot_ood(overview.coordinates, overview.ood, ax=figure.add_subplot())
-        x, y = axis_names or ("slow component 1", "slow component 2")
-        axes.set(xlabel=x, ylabel=y)
+        axes.set_xlabel(overview.names[0], parse_math=False)
+        axes.set_ylabel(overview.names[1], parse_math=False)
         caption = "Where the campaign has been. Rare frames are over-represented: this is not a free energy."
         pictures[caption] = _png(figure)
     if model and model.n_states > 1 and overview.embeddings is not None:

@@ -7,7 +7,7 @@ from tsdar.frontier import KEPT_PER_CELL, KEPT_PER_PAIR, Frontier
 from tsdar.microstates import Microstates
 from tsdar.payoff import Payoff
 from tsdar.pieces import Piece
-from tsdar.policies import POLICIES, explore_and_refine, highest_scores, least_counts
+from tsdar.policies import POLICIES, explore_and_refine, highest_scores, least_counts, refine
 from tsdar.trained_model import TrainedModel
 
 TWO_STATES = TrainedModel(
@@ -95,6 +95,24 @@ def test_walkers_get_seeds_only_while_they_find_new_microstates(pieces, spread, 
     )
     seeds = explore_and_refine(frontier, 100, np.random.default_rng(0))
     assert least <= np.mean([seed.walker for seed in seeds]) <= most
+
+
+@pytest.mark.parametrize(("noise_kt", "stays_in_the_pass"), [(1, True), (300, False)])
+def test_refining_keeps_to_the_pass_of_a_ridge_unless_noise_hides_it(pieces, noise_kt, stays_in_the_pass):
+    def seeded(y):
+        energy = 1e5 + 30 * (y - 0.3) ** 2 + noise_kt * rng.normal()
+        parent = {
+            "parent": (0, 0),
+            "parent_features": np.array([0, y], np.float32),
+            "parent_energy_kt": energy,
+        }
+        return pieces[0].model_copy(update=parent | {"whole": np.zeros(50, bool)})
+
+    rng = np.random.default_rng(0)
+    frontier = frontier_of(pieces, TWO_STATES).absorb([seeded(y) for y in np.linspace(-1.2, 1.2, 600)])
+    seeds = refine(frontier, (0, 1), 50, rng)
+    tried = frontier.microstates.tallies[frontier.microstates.assign(positions(seeds, pieces)), 1] > 0
+    assert (np.abs(positions(seeds, pieces)[tried, 1] - 0.3).max() < 0.5) == stays_in_the_pass
 
 
 def test_the_default_policy_only_explores_until_a_barrier_is_crossed(pieces):

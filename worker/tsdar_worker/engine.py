@@ -15,6 +15,7 @@ from tsdar_worker.model_potential import reflecting_brownian_integrator
 from tsdar_worker.platforms import Choice, fastest_platform
 from tsdar_worker.prepared import PreparedSystem
 
+GAS_CONSTANT = 0.008314462618  # kJ/mol/K
 UNINTERRUPTED_S = 0.2
 FARTHEST_NM = 1e5
 LONGEST_BOND_NM = 0.6  # or twice its length at the start, as in a coarse-grained model
@@ -97,6 +98,12 @@ class Engine:
                 )
                 pulse()
             return self._snapshot()
+
+    def potential_energy_kt(self) -> float:
+        assert self._context is not None
+        with _blow_ups():
+            energy = self._context.getState(energy=True).getPotentialEnergy()._value
+        return energy / (self._settings.kT or GAS_CONSTANT * (self._dynamics.temperature or 0))
 
     def check_intact(self, frames: np.ndarray) -> None:
         """An explosion can stay finite, but it tears bonds. `frames` is (..., atoms, 3)."""

@@ -40,12 +40,12 @@ class Recorder:
         key: FrameId,
         xyz: np.ndarray,
         boxes: np.ndarray | None,
-        seed: tuple[FrameId, Snapshot] | None = None,
+        seed: tuple[FrameId, Snapshot, float] | None = None,
         can_seed: bool = True,
         walker: bool = False,
         spacing: int = 1,
     ) -> StoredPiece:
-        """`xyz` is (frames, atoms, 3), of the whole system or of the solute alone."""
+        """`xyz` is (frames, atoms, 3), of the whole system or of the solute alone. `seed` ends in its energy."""
         has_solvent = xyz.shape[1] > len(self.topology.solute)
         solute = xyz[:, self.topology.solute] if has_solvent else xyz
         features = self._compute(solute, boxes)
@@ -60,6 +60,7 @@ class Recorder:
             walker=walker,
             spacing=spacing,
             parent=seed[0] if seed else None,
+            parent_energy_kt=seed[2] if seed else math.nan,
             parent_features=self.features_of(seed[1]) if seed else None,
         )
         rows = np.flatnonzero(whole & has_solvent)

@@ -45,6 +45,7 @@ def simulate(
     walker_map: WalkerMap | None = None,
 ) -> Iterator[StoredPiece]:
     engine.start(segment.start, segment.random_seed)
+    seed = segment.parent and (segment.parent, segment.start, engine.potential_energy_kt())
     if segment.walker and walker_map:
         stream = _walk(engine, recorder, segment, walker_map, steps_per_frame, pulse)
     else:
@@ -54,8 +55,9 @@ def simulate(
         xyz = np.array([frame.positions for frame in frames], np.float32)
         boxes = None if frames[0].box is None else np.array([frame.box for frame in frames], np.float32)
         engine.check_intact(xyz)
-        seed = (segment.parent, segment.start) if segment.parent and first == 0 else None
-        yield recorder.record((segment.number, first), xyz, boxes, seed, walker=segment.walker)
+        yield recorder.record(
+            (segment.number, first), xyz, boxes, None if first else seed, walker=segment.walker
+        )
 
 
 def _walk(
