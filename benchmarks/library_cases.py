@@ -25,7 +25,7 @@ POTENTIALS = {"muller": MULLER, "two-channels": TWO_CHANNELS}
 def all_sets(name: str) -> np.ndarray:
     path = RESULTS / f"{name}.npy"
     if not path.exists():
-        rng, potential = np.random.default_rng(2025), POTENTIALS[name]
+        rng, potential = np.random.default_rng(349), POTENTIALS[name]
         RESULTS.mkdir(exist_ok=True)
         np.save(path, simulate(potential, equilibrium_points(potential, 10 * N_SETS, rng), 30_000, rng))
     return np.load(path).reshape(N_SETS, 10, -1, 2)

@@ -60,6 +60,8 @@ class Standardise(nn.Module):
 class TSDARLayer(Network):
     """`layer_sizes` runs from the number of features to the dimension of the sphere, whose radius is `scale`."""
 
+    activation = "relu"
+
     def __init__(self, layer_sizes: Sequence[int], n_states: int, scale: float = 1) -> None:
         sizes = [check_whole_number("A layer's size", size, 1) for size in layer_sizes]
         if len(sizes) < 2 or sizes[-1] < 2:
@@ -280,6 +282,7 @@ class TSDAREstimator:
             mean=lobe.standardise.mean.numpy(force=True),
             projection=np.diag(lobe.standardise.gain.numpy(force=True)),
             layers=lobe.export_layers(),
+            activation=lobe.activation,
             head=lobe.export_head(),
             centres=self.state_centers,
             lag=self.model.lag,

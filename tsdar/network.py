@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from tsdar.errors import InputError
 from tsdar.objectives import onto_sphere
-from tsdar.trained_model import Layer
+from tsdar.trained_model import Activation, Layer
 
 HEAD_GAIN = 2.5  # a centre then has a softmax output of about 0.9 for its own state
 
@@ -32,6 +32,8 @@ def choose_device(requested: str | torch.device | None = None) -> torch.device:
 
 class Network(nn.Module):
     """`layer_sizes` runs from the number of inputs to the dimension of the embedding."""
+
+    activation: Activation = "silu"  # smooth, as a committor is
 
     def __init__(self, layer_sizes: Sequence[int], n_states: int, scale: float = 1) -> None:
         super().__init__()
@@ -55,12 +57,11 @@ class Network(nn.Module):
         return logits.softmax(dim=0).T
 
     def encode(self, features: Tensor) -> Tensor:
-        """(frames, dimension), not yet on the sphere: linear layers with SiLU between them."""
+        """(frames, dimension), not yet on the sphere."""
+        activate = getattr(nn.functional, self.activation)
         values = features.T  # with the frames last in memory, narrow layers are vectorised over them
         for depth, linear in enumerate(self.linears()):
-            values = torch.addmm(
-                linear.bias[:, None], linear.weight, nn.functional.silu(values) if depth else values
-            )
+            values = torch.addmm(linear.bias[:, None], linear.weight, activate(values) if depth else values)
         return values.T
 
     def embed(self, features: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from safetensors import SafetensorError
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 
 Layer = tuple[np.ndarray, np.ndarray]  # weight (outputs, inputs) and bias
+Activation = Literal["silu", "relu"]
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,13 @@ class Scores:
     pairs: np.ndarray  # (frames, 2) the two nearest centres, ascending
 
 
-def embed(components: np.ndarray, layers: list[Layer]) -> np.ndarray:
-    """Linear layers with SiLU between them, then onto the unit sphere."""
+def embed(components: np.ndarray, layers: list[Layer], activation: Activation = "silu") -> np.ndarray:
+    """Linear layers with the activation between them, then onto the unit sphere."""
     pieces = []
     for values in chunks(components):
         for weight, bias in layers[:-1]:
             values = values @ (weight.T / 2) + bias / 2
-            values *= 1 + np.tanh(values)  # SiLU, in a form that cannot overflow
+            values *= 1 + (np.tanh if activation == "silu" else np.sign)(values)  # cannot overflow
         pieces.append(values @ layers[-1][0].T + layers[-1][1])
     return sphere.normalised(np.concatenate(pieces))
 
@@ -63,6 +64,7 @@ class TrainedModel:
     beta: float = 0.0
     pairs: list[tuple[int, int]] = field(default_factory=list)  # states that trajectories cross between
     features: "FeatureSet | None" = None
+    activation: Activation = "silu"
     head: Layer | None = None  # from the unit vector to the logits; scoring does not need it
 
     @classmethod
@@ -94,7 +96,7 @@ class TrainedModel:
                 f"{features.shape[1]}. Compute the features as they were for training."
             )
         components = np.concatenate([project(each, self.mean, self.projection) for each in chunks(features)])
-        return score_embeddings(embed(components, self.layers), self.centres)
+        return score_embeddings(embed(components, self.layers, self.activation), self.centres)
 
     def softmax_outputs(self, features: np.ndarray) -> np.ndarray:
         """(frames, states): the slow functions that VAMP-2 judges. They span memberships, but are not those."""
@@ -119,6 +121,7 @@ class TrainedModel:
         description = {
             "format_version": FORMAT_VERSION,
             "n_layers": len(self.layers),
+            "activation": self.activation,
             "lag": self.lag,
             "beta": self.beta,
             "pairs": self.pairs,
@@ -158,6 +161,7 @@ class TrainedModel:
                 for i in range(description["n_layers"])
             ],
             centres=tensors["centres"],
+            activation=description.get("activation", "silu"),
             lag=description["lag"],
             beta=description["beta"],
             pairs=[(i, j) for i, j in description["pairs"]],
