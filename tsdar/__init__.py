@@ -12,7 +12,17 @@ _HOMES = {
     "TrainedModel": "tsdar.trained_model",
     "fit": "tsdar.fitting",
 }
-_MODULES = ("baselines", "dataprocessing", "features", "loss", "model", "plots", "potentials", "utils")
+_MODULES = (
+    "baselines",
+    "brownian",
+    "dataprocessing",
+    "features",
+    "loss",
+    "model",
+    "plots",
+    "potentials",
+    "utils",
+)
 __all__ = list(_HOMES)
 
 
