@@ -21,6 +21,7 @@ from dask.system import CPU_COUNT
 from openmm import app
 
 from tsdar_server.cli.inputs import read_inputs
+from tsdar_worker.engine import STEPS_PER_VOLUME_MOVE
 from tsdar_worker.systems.prepare import prepare_system
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "alanine-dipeptide"
@@ -32,7 +33,7 @@ def plain_script(prepared, platform=None, barrier=None):
     """ns/day of integrator.step alone. With no platform given, everything is OpenMM's default."""
     system = openmm.XmlSerializer.deserialize(prepared.system_xml)
     if prepared.boxes is not None:
-        system.addForce(openmm.MonteCarloBarostat(1, 300))
+        system.addForce(openmm.MonteCarloBarostat(1, 300, *([STEPS_PER_VOLUME_MOVE] if platform else [])))
     integrator = openmm.LangevinMiddleIntegrator(300, 1, 0.002)
     chosen = platform and openmm.Platform.getPlatformByName(platform)
     simulation = app.Simulation(prepared.topology.to_openmm(), system, integrator, chosen)

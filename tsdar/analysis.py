@@ -1,7 +1,9 @@
 """One round's analysis: sample, train, and score the frontier."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -18,25 +20,29 @@ REPORTED_FRAMES = 20  # per transition state
 RANKED_FRAMES = 300  # of which the reported ones are the best that are distinct
 NEIGHBOUR_FRAMES = 10  # frames of one segment that are closer than this are not distinct
 OVERVIEW_FRAMES = 4000
+LATEST_WALKS = 500  # whose frames help to size the microstates
 
 
 def analyse(
-    new: Sequence[Piece], kept: Sequence[Piece], previous: Frontier | None, settings: TrainingSettings
-) -> Analysis:
-    """`new` is all that has arrived since the previous round, and `kept` is that round's sample."""
+    new: Iterable[Piece], kept: Iterable[Piece], previous: Frontier | None, settings: TrainingSettings
+) -> tuple[Analysis, list[Piece]]:
+    """`new` is all that has arrived since the previous round, and `kept` is that round's sample.
+
+    `new` is read twice, and need not fit in memory. Also returns the sample, for the next round to keep.
+    """
     rng = np.random.default_rng(settings.random_seed)
     strata_of = previous.microstates.assign if previous else lambda starts: np.zeros(len(starts))
-    dynamics = [*kept, *(piece for piece in new if not piece.walker)]
-    pieces = stratified_sample(dynamics, settings.max_frames, strata_of, rng)
+    walked: deque[np.ndarray] = deque(maxlen=LATEST_WALKS)
+    pieces = stratified_sample(chain(kept, _dynamics(new, walked)), settings.max_frames, strata_of, rng)
     spacing = best_spacing(pieces, settings.lag)
     sample = stretches(pieces, spacing)
     trajectories = [stretch.features() for stretch in sample]
 
     result, notes = _train(trajectories, spacing, previous, settings, int(rng.integers(2**31)))
+    notes += _spacing_notes(pieces, spacing)
     saved_model = dataclasses.replace(result.model, features=settings.features).to_bytes() if result else None
 
-    walked = [piece.features for piece in new if piece.walker]
-    microstates = Microstates.fit(trajectories + walked, result.lag if result else 1)
+    microstates = Microstates.fit([*trajectories, *walked], result.lag if result else 1)
     frontier = Frontier(microstates=microstates, saved_model=saved_model)
     frontier = (frontier.inherit(previous) if previous else frontier).absorb(new)
 
@@ -44,7 +50,29 @@ def analyse(
         _findings(result, sample, frontier.microstates, spacing, notes) if result else Findings(notes=notes)
     )
     overview = _overview(frontier, trajectories, settings.features, rng)
-    return Analysis(frontier=frontier, findings=findings, overview=overview, sample=[p.key for p in pieces])
+    keys = [piece.key for piece in pieces]
+    return Analysis(frontier=frontier, findings=findings, overview=overview, sample=keys), pieces
+
+
+def _dynamics(pieces: Iterable[Piece], walked: deque[np.ndarray]) -> Iterator[Piece]:
+    """The pieces that can be trained on. Walkers' features are set aside."""
+    for piece in pieces:
+        if piece.walker:
+            walked.append(piece.features)
+        else:
+            yield piece
+
+
+def _spacing_notes(pieces: list[Piece], spacing: int) -> list[str]:
+    notes = []
+    if spacing > 1:
+        notes.append(f"To match imported frames, training counts {spacing} frame intervals as one frame.")
+    if coarse := sorted({piece.segment for piece in pieces if spacing % piece.spacing}):
+        listed = ", ".join(map(str, coarse[:20]))
+        notes.append(
+            f"Imported segments whose frames are too far apart were scored, but not trained on: {listed}."
+        )
+    return notes
 
 
 def _train(
@@ -56,9 +84,7 @@ def _train(
 ) -> tuple[FitResult | None, list[str]]:
     """A young campaign cannot yet give all that was asked of it. It settles for less, and says so."""
     lag = settings.lag and settings.lag // spacing
-    notes = [f"To match imported frames, training counts {spacing} frame intervals as one frame."] * (
-        spacing > 1
-    )
+    notes: list[str] = []
     for n_states in dict.fromkeys([settings.n_states, None]):
         try:
             warm_start = previous.model if previous else None

@@ -26,7 +26,8 @@ class ServiceError(RuntimeError):
 
 
 class Client:
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(self, url: str, token: str, sleep: Callable[[float], None] = time.sleep) -> None:
+        self._sleep = sleep
         local = httpx.URL(url).host in ("127.0.0.1", "localhost", "::1")
         headers = {"Authorization": f"Bearer {token}"}
         self._http = httpx.Client(
@@ -54,7 +55,7 @@ class Client:
     def wait_for_system(self, system_id: str) -> System:
         """The system once it is ready. Raises the cause if it fails."""
         while (system := self.system(system_id)).status == "preparing":
-            time.sleep(0.05)
+            self._sleep(0.05)
         if system.status == "failed":
             raise (InputError if system.bad_input else ServiceError)(system.error)
         return system
@@ -90,7 +91,7 @@ class Client:
                 raise (InputError if campaign.bad_input else ServiceError)(campaign.error)
             if campaign.status != "running":
                 return campaign
-            time.sleep(min(0.1 + (time.monotonic() - began) / 30, 2))  # asking takes time from the dynamics
+            self._sleep(min(0.1 + (time.monotonic() - began) / 30, 2))  # asking takes time from the dynamics
 
     def rounds(self, campaign_id: str) -> Iterator[Round]:
         return self._pages(Page[Round], f"/campaigns/{campaign_id}/rounds")

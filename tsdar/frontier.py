@@ -1,14 +1,14 @@
 """All that a policy needs, in bounded space: visits per microstate, and a pool of scored candidate seeds."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
 
 from tsdar.microstates import Microstates, tally
 from tsdar.payoff import Payoff
-from tsdar.pieces import Piece
+from tsdar.pieces import Piece, batches
 from tsdar.records import Record
 from tsdar.trained_model import TrainedModel
 
@@ -76,7 +76,7 @@ class Frontier(Record):
     def absorb(self, pieces: Iterable[Piece]) -> "Frontier":
         """Count and score new frames."""
         frontier = self
-        for batch in _batches(pieces):
+        for batch in batches(pieces, BATCH_FRAMES):
             frontier = frontier._absorb_batch(batch)
         return frontier
 
@@ -138,16 +138,3 @@ def rank_within(groups: np.ndarray, merit: np.ndarray) -> np.ndarray:
     ranks = np.empty(len(groups), np.intp)
     ranks[order] = np.arange(len(groups)) - np.searchsorted(ordered, ordered)
     return ranks
-
-
-def _batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
-    batch: list[Piece] = []
-    frames = 0
-    for piece in pieces:
-        batch.append(piece)
-        frames += len(piece.features)
-        if frames >= BATCH_FRAMES:
-            yield batch
-            batch, frames = [], 0
-    if batch:
-        yield batch

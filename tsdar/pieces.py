@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 
@@ -25,10 +25,11 @@ class Piece(Record):
     whole: np.ndarray  # (frames,) True where every atom is stored, so that the frame can be a seed
     spacing: int = 1  # between its frames, in the campaign's frame intervals; more in a coarser import
     walker: bool = False  # then the frames are places that were reached, not a trajectory
-    # In a seeded segment's first piece: its seed, one frame interval before frame 0.
+    # In a seeded segment's first piece: its seed.
     parent: FrameId | None = None
     parent_features: np.ndarray | None = None
     parent_energy_kt: float = math.nan  # potential
+    follows_parent: bool = True  # by one frame interval. Of an import, that is not known.
 
     @property
     def key(self) -> FrameId:
@@ -47,14 +48,14 @@ class Stretch:
     stride: int
 
     def features(self) -> np.ndarray:
-        seed = self.pieces[0].parent_features
+        seed = self.pieces[0].parent_features if self.pieces[0].follows_parent else None
         parts = ([] if seed is None else [seed[None]]) + [piece.features for piece in self.pieces]
         return (parts[0] if len(parts) == 1 else np.concatenate(parts))[:: self.stride]
 
     def frame(self, row: int) -> tuple[FrameId, bool]:
         """Which frame a row of `features()` is, and whether that frame is whole."""
         first, row = self.pieces[0], row * self.stride
-        if first.parent is not None:
+        if first.parent is not None and first.follows_parent:
             if row == 0:
                 return first.parent, True
             row -= 1
@@ -75,46 +76,69 @@ def stretches(pieces: Sequence[Piece], spacing: int) -> list[Stretch]:
 
 
 def best_spacing(pieces: Sequence[Piece], lag: int | None) -> int:
-    """The spacing of frames, among those that divide `lag`, at which the most dynamics can be trained on."""
+    """The spacing of frames, among those that divide `lag`, that leaves the most pairs to train on."""
 
-    def usable_time(spacing: int) -> int:
-        times = (
-            piece.spacing * (len(piece.features) - 1) for piece in pieces if spacing % piece.spacing == 0
-        )
-        return sum(time // spacing * spacing for time in times)
+    def pairs(spacing: int) -> int:
+        usable = (piece for piece in pieces if spacing % piece.spacing == 0)
+        return sum(piece.spacing * (len(piece.features) - 1) // spacing for piece in usable)
 
-    spacings = {piece.spacing for piece in pieces}
-    return max(
-        sorted(spacing for spacing in spacings if not lag or lag % spacing == 0), key=usable_time, default=1
-    )
+    spacings = sorted({piece.spacing for piece in pieces if not lag or lag % piece.spacing == 0})
+    return max(spacings, key=pairs, default=1)
 
 
 def stratified_sample(
-    pieces: Sequence[Piece],
+    pieces: Iterable[Piece],
     max_frames: int,
     strata_of: Callable[[np.ndarray], np.ndarray],
     rng: np.random.Generator,
 ) -> list[Piece]:
     """About `max_frames` frames at most, spread evenly over the places where their dynamics started.
 
-    Choosing by where a segment started, never by where it went, leaves the dynamics unbiased.
+    Choosing by where a segment started, never by where it went, leaves the dynamics unbiased. No more than
+    twice the sample is held at once.
     """
-    if sum(len(piece.features) for piece in pieces) <= max_frames:
-        return list(pieces)
-    by_window = defaultdict(list)
-    for piece in sorted(pieces, key=lambda piece: piece.key):
-        by_window[piece.segment, piece.first_frame // WINDOW_FRAMES].append(piece)
-    windows = list(by_window.values())
-    strata = strata_of(np.stack([window[0].start for window in windows]))
-    by_stratum = defaultdict(list)
-    for index in rng.permutation(len(windows)):
-        by_stratum[strata[index]].append(windows[index])
+    luck: dict[FrameId, float] = defaultdict(rng.random)  # drawn once, so early pieces are not thinned twice
 
-    sample: list[Piece] = []
-    frames = 0
-    for window in filter(None, chain.from_iterable(zip_longest(*by_stratum.values()))):
-        if frames >= max_frames:
-            break
-        sample += window
-        frames += sum(len(piece.features) for piece in window)
-    return sample
+    def thinned(held: list[Piece]) -> list[Piece]:
+        if _frames(held) <= max_frames:
+            return held
+        windows = defaultdict(list)
+        for piece in sorted(held, key=lambda piece: piece.key):
+            windows[piece.segment, piece.first_frame // WINDOW_FRAMES].append(piece)
+        keys = sorted(windows, key=luck.__getitem__)
+        by_stratum = defaultdict(list)
+        for key, stratum in zip(
+            keys, strata_of(np.stack([windows[key][0].start for key in keys])), strict=True
+        ):
+            by_stratum[stratum].append(windows[key])
+
+        sample: list[Piece] = []
+        room = max_frames
+        for window in filter(None, chain.from_iterable(zip_longest(*by_stratum.values()))):
+            if room <= 0:
+                break
+            sample += window
+            room -= _frames(window)
+        return sample
+
+    held: list[Piece] = []
+    for batch in batches(pieces, max_frames):
+        held = thinned(held + batch)
+    return held
+
+
+def batches(pieces: Iterable[Piece], frames: int) -> Iterator[list[Piece]]:
+    """Lists of about so many frames."""
+    batch: list[Piece] = []
+    room = frames
+    for piece in pieces:
+        batch.append(piece)
+        if (room := room - len(piece.features)) <= 0:
+            yield batch
+            batch, room = [], frames
+    if batch:
+        yield batch
+
+
+def _frames(pieces: list[Piece]) -> int:
+    return sum(len(piece.features) for piece in pieces)

@@ -74,7 +74,17 @@ def plan_dynamics(given: DynamicsSpec, system: SystemTraits) -> Dynamics:
                 raise InputError(
                     f"dynamics.{key} has no meaning in a model potential. Set system.kT instead."
                 )
-        timestep = given.timestep or POTENTIALS[system.settings.model].timestep
+        potential = POTENTIALS[system.settings.model]
+        timestep = given.timestep or potential.timestep
+        # The walls would hide an unstable step, by folding the particle back.
+        stiffness = max(
+            abs(height) * (abs(a + c) + math.hypot(a - c, b)) for height, a, b, c, *_ in potential.terms
+        )
+        if timestep > (longest := float(f"{0.2 / stiffness:.1g}")):
+            raise InputError(
+                f"A time step of {timestep:g} ps distorts this potential's narrowest basin. "
+                f'Use at most dynamics.timestep = "{longest:g} ps".'
+            )
         return Dynamics.read({"integrator": "Brownian", "timestep": f"{timestep} ps"})
 
     at_pressure = given.pressure is not None
@@ -137,6 +147,17 @@ def plan_schedule(
         equilibration = min(100.0 if system.periodic else 10.0, budget_ps / 10 / system.starting_structures)
         equilibration = 0.0 if system.settings.model else equilibration
     return Schedule(per_frame, per_segment, budget_frames, round(equilibration / timestep), timestep)
+
+
+def interval_under_imports(imported_ps: float, given: DynamicsSpec, system: SystemTraits | None) -> float:
+    """The frame interval for a campaign that begins with imports: theirs, or a part of it if they are coarse."""
+    if system is None or not system.can_simulate:
+        return imported_ps
+    timestep = plan_dynamics(given, system).timestep
+    steps = round(imported_ps / timestep)
+    if abs(steps * timestep / imported_ps - 1) > 1e-6:
+        return imported_ps
+    return round(_round_steps(_usual_interval_ps(system) / timestep, dividing=steps) * timestep, 12)
 
 
 def _usual_interval_ps(system: SystemTraits) -> float:

@@ -75,6 +75,7 @@ class Campaign(BaseModel):
     stage: Literal["preparing", "equilibrating", "importing", "sampling", "analysing"] | None
     error: str | None
     bad_input: bool = Field(description="Whether the error lies in the settings or the system.")
+    stalled: str | None = Field(description="Why a running campaign cannot advance, if it cannot.")
     stop_reason: str | None
     rounds: int
     n_states: int | None
@@ -120,7 +121,7 @@ class Seed(FrameRef):
 class Segment(BaseModel):
     number: int
     kind: Literal["sampling", "walker", "imported"]
-    status: Literal["pending", "finished", "failed"]
+    status: Literal["pending", "finished", "failed", "cancelled"]
     round: int = Field(description="The round that seeded it; 0 before the first.")
     frames: int
     parent: FrameRef | None

@@ -46,7 +46,7 @@ class SamplingSpec(Table):
 
 class ModelSpec(Table):
     features: FeatureSpec = "auto"
-    n_states: Annotated[Annotated[StrictInt, Field(ge=2, le=MAX_STATES)] | None, AUTO] = None
+    n_states: Annotated[Annotated[StrictInt, Field(ge=1, le=MAX_STATES)] | None, AUTO] = None
     lag: Annotated[PositiveTime | None, AUTO] = None
 
 

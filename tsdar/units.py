@@ -1,6 +1,5 @@
 """Quantities as users write them ("10ns", "0.01 µs"), read into OpenMM's units and written back."""
 
-import math
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -41,7 +40,7 @@ class Dimension:
             known = ", ".join(name for name in self.factors if len(name) < 5)
             raise InputError(f"{unit!r} is not a unit of {self.name}. Use one of: {known}")
         value = float(Decimal(number) * Decimal(factor))  # exact, so "0.01 µs" equals "10 ns"
-        if not 0 <= value < math.inf:
+        if value != 0 and not 1e-9 <= value <= 1e15:
             raise InputError(f"a {self.name} cannot be {text}")
         return value
 

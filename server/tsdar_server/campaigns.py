@@ -3,8 +3,8 @@
 import secrets
 from typing import Any
 
-from sqlalchemy import delete, select
-from sqlalchemy.orm import Session
+from sqlalchemy import delete, select, update
+from sqlalchemy.orm import Session, object_session
 
 from tsdar.errors import InputError
 from tsdar.features import FeatureSet
@@ -13,7 +13,7 @@ from tsdar.schemas import CampaignChange
 from tsdar.spec import CampaignSpec, whole_multiple
 from tsdar_server import systems
 from tsdar_server.db import blobs
-from tsdar_server.db.tables import CampaignRow, SystemRow, TaskRow
+from tsdar_server.db.tables import CampaignRow, SegmentRow, SystemRow, TaskRow
 from tsdar_server.errors import Conflict, NotFound
 from tsdar_worker.messages import Failure
 
@@ -36,6 +36,12 @@ def check_settings(campaign: CampaignRow) -> None:
     """Refuse settings that do not suit the system, or the frames already stored."""
     spec = spec_of(campaign)
     lag_frames(campaign)
+    if spec.model.lag and campaign.skipped_frames and (session := object_session(campaign)):
+        imported = select(SegmentRow).filter_by(campaign_id=campaign.id, kind="imported", status="finished")
+        for spacing in {segment.spacing for segment in session.scalars(imported)}:
+            whole_multiple(
+                "model.lag", spec.model.lag, "the imported frames' interval", time_ps(campaign, spacing)
+            )
     if spec.sampling.budget == 0:
         return
     if campaign.system is None:
@@ -94,6 +100,7 @@ def pending_tasks(session: Session, campaign: CampaignRow) -> list[TaskRow]:
 
 
 def change(campaign: CampaignRow, change: CampaignChange) -> None:
+    _require(campaign, "changed", "running", "paused", "finished", "failed")
     before = campaign.spec
     given = change.model_dump(mode="json", exclude_unset=True)
     sampling = {key: value for key, value in (given.get("sampling") or {}).items() if value is not None}
@@ -123,6 +130,13 @@ def resume(campaign: CampaignRow) -> None:
 def cancel(campaign: CampaignRow) -> None:
     _require(campaign, "cancelled", "running", "paused", "cancelled")
     campaign.status = campaign.stop_reason = "cancelled"
+    if session := object_session(campaign):
+        for task in pending_tasks(session, campaign):
+            blobs.remove(session, task.id)
+        for table in (TaskRow, SegmentRow):
+            session.execute(
+                update(table).filter_by(campaign_id=campaign.id, status="pending").values(status="cancelled")
+            )
 
 
 def fail(campaign: CampaignRow, failure: Failure) -> None:

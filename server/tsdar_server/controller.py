@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 IDLE_S = 2.0
 CENSUS_S = 10.0
+STALLED_AFTER_S = 3.0
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ class Controller:
         self.frontiers = Frontiers()
         self.started_at = time.time()
         self.slots: list[str] = []
+        self.stalled: str | None = None  # kept here, since it is the database that fails
         self._futures: dict[str, Future] = {}
         self._census_due = 0.0
         self._woken = threading.Event()
@@ -46,6 +48,7 @@ class Controller:
         self.wake()
 
     def run(self, dask: "Client", link: Link) -> None:
+        failing_since = None
         while not self._stopping:
             self._woken.clear()
             try:
@@ -53,6 +56,12 @@ class Controller:
                 self._collect_failures()
                 self._advance_campaigns()
                 self._dispatch(dask, link)
+                self.stalled, failing_since = None, None
+            except OperationalError as error:
+                failing_since = failing_since or time.monotonic()
+                if self.stalled is None and time.monotonic() > failing_since + STALLED_AFTER_S:
+                    self.stalled = f"The database cannot be written ({error.orig}). Is its disk full?"
+                    logger.warning(self.stalled)
             except Exception:
                 logger.exception("The controller will try again")
             self._woken.wait(IDLE_S)
@@ -69,11 +78,11 @@ class Controller:
         for task_id, future in list(self._futures.items()):
             if not future.done():
                 continue
-            del self._futures[task_id]
             with self.database.write() as session:
                 task = session.get(TaskRow, task_id)
                 if task and task.status == "pending" and (failure := _failure_of(future)):
                     tasks.record_failure(session, task, failure)
+            del self._futures[task_id]  # only now, or a task whose failure cannot be recorded would run again
 
     def _advance_campaigns(self) -> None:
         capacity = Capacity(max(len(self.slots), 1), self.started_at)

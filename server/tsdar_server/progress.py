@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 from tsdar import schemas
 from tsdar.findings import Findings
 from tsdar_server import campaigns, systems
+from tsdar_server.controller import Controller
 from tsdar_server.db.tables import CampaignRow, RoundRow, SegmentRow, TaskRow
 from tsdar_server.loop import rounds
 
@@ -18,12 +19,11 @@ STAGES = {
 }
 
 
-def describe_campaign(session: Session, campaign: CampaignRow, since: float) -> schemas.Campaign:
-    """Speed is measured on the work finished after `since`, so that a stop does not count as slowness."""
+def describe_campaign(session: Session, campaign: CampaignRow, controller: Controller) -> schemas.Campaign:
     spec = campaigns.spec_of(campaign)
     last = rounds.latest(session, campaign, finished=True)
     running = campaign.status == "running"
-    ps_per_s = _recent_speed(session, campaign, since) if running else None
+    ps_per_s = _recent_speed(session, campaign, controller.started_at) if running else None
     left_ps = max(
         (spec.sampling.budget or 0) - campaigns.time_ps(campaign, campaign.frames - campaign.imported_frames),
         0,
@@ -34,6 +34,7 @@ def describe_campaign(session: Session, campaign: CampaignRow, since: float) -> 
         | {
             "name": spec.name,
             "stage": _stage(session, campaign) if running else None,
+            "stalled": controller.stalled if running else None,
             "rounds": last.number if last else 0,
             "n_states": describe_round(campaign, last).n_states if last else None,
             **campaigns.totals(campaign),
@@ -92,7 +93,7 @@ def _stage(session: Session, campaign: CampaignRow) -> str:
 
 
 def _recent_speed(session: Session, campaign: CampaignRow, since: float) -> float | None:
-    """Simulated picoseconds per second of wall time, analysis included."""
+    """Simulated picoseconds per second of wall time, analysis included. A stop before `since` is not slowness."""
     recent = (
         select(TaskRow.frames, TaskRow.finished_at, TaskRow.seconds)
         .filter_by(campaign_id=campaign.id, kind="simulate", status="finished")

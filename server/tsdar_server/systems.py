@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from tsdar import schemas
 from tsdar.errors import InputError
+from tsdar.feature_spec import FeatureSpec
 from tsdar.plan import SystemTraits
 from tsdar.system_spec import SystemSpec
 from tsdar_server.db import blobs
@@ -82,6 +83,14 @@ def topology(session: Session, system_id: str) -> Topology:
 @lru_cache(maxsize=4)
 def _topology_slot(system_id: str) -> list[Topology]:
     return []
+
+
+def check_features(session: Session, system: SystemRow | None, features: FeatureSpec) -> None:
+    """Refuse features that the system does not have, before anything is given up for them."""
+    if system is not None and system.status == "ready" and features != "auto":
+        from tsdar_worker.tasks.featurise import features_for
+
+        features_for(PreparedSystem.unpack(blobs.get(session, system.id, PREPARED_BLOB)), features)
 
 
 def describe(system: SystemRow) -> schemas.System:

@@ -66,7 +66,9 @@ def record_failure(session: Session, task: TaskRow, failure: Failure) -> None:
     task.attempts += 1
     task.error = failure.traceback or failure.message
     if not failure.bad_input:
-        logger.warning("Attempt %d of task %s (%s) failed: %s", task.attempts, task.id, task.kind, task.error)
+        logger.warning(
+            "Attempt %d of a %s task (%s) failed: %s", task.attempts, task.kind, task.id, failure.message
+        )
     if failure.bad_input or task.attempts >= ATTEMPTS:
         task.status, task.finished_at = "failed", time.time()
         KINDS[task.kind].abandon(session, task, task.campaign or task.system, failure)

@@ -155,10 +155,12 @@ def test_pages_follow_one_another_without_gaps(api, campaign):
 def test_features_change_without_simulating_again_and_a_bad_change_loses_nothing(api, dipeptide):
     campaign = api.start(dipeptide, "60 ps")
     before = api.finished(campaign)
-    api.ok("PATCH", campaign, json={"model": {"features": {"kind": "distances", "selection": "resname TRP"}}})
-    failed = api.end_of(campaign)
-    assert (failed["status"], failed["bad_input"]) == ("failed", True)
-    assert "resname TRP" in failed["error"]
+    seeds = api.ok("GET", f"{campaign}/seeds")
+    refused = api.patch(
+        campaign, json={"model": {"features": {"kind": "distances", "selection": "resname TRP"}}}
+    )
+    assert refused.status_code == 422 and "resname TRP" in refused.text
+    assert api.ok("GET", f"{campaign}/seeds") == seeds
 
     api.ok("PATCH", campaign, json={"model": {"features": {"kind": "distances", "selection": "element N O"}}})
     after = api.finished(campaign)
@@ -178,7 +180,12 @@ def test_pause_resume_cancel_and_delete(api, muller):
     api.ok("POST", f"{campaign}/resume")
     api.until(campaign, lambda answer: answer["frames"] > 50 * paused)
     assert api.ok("POST", f"{campaign}/cancel")["stop_reason"] == "cancelled"
-    assert api.post(f"{campaign}/resume").status_code == 409
+    assert (
+        api.post(f"{campaign}/resume").status_code
+        == api.patch(campaign, json={"name": "x"}).status_code
+        == 409
+    )
+    assert {segment["status"] for segment in api.all(f"{campaign}/segments")} == {"finished", "cancelled"}
     api.ok("DELETE", campaign)
     assert api.get(campaign).status_code == 404
 
@@ -190,6 +197,7 @@ def test_pause_resume_cancel_and_delete(api, muller):
         ({"samplng": {}}, 422, "Did you mean 'sampling'"),
         ({"dynamics": {"pressure": "1 bar"}}, 422, "periodic box"),
         ({"sampling": {"budget": "1 fs"}}, 422, "too few"),
+        ({"dynamics": {"timestep": "1e-320 ps"}}, 422, "cannot be"),
         ({"name": "a\x00b"}, 422, "name"),
         ({"system_id": "absent"}, 404, "no system absent"),
         ({"name": "x" * 2_000_000}, 413, "limit"),
@@ -220,6 +228,16 @@ def test_a_bad_submission_is_refused(api, names, settings, cause):
     )
     assert refused.status_code == 422
     assert cause in refused.json()["detail"]
+
+
+def test_a_misspelt_form_field_is_refused(api, dipeptide_pdb):
+    refused = api.post(
+        "/systems", files={"files": ("a.pdb", dipeptide_pdb.read_bytes())}, data={"setings": "{}"}
+    )
+    assert (refused.status_code, refused.json()["detail"]) == (
+        422,
+        "unknown key 'setings'. Did you mean 'settings'?",
+    )
 
 
 def test_a_system_that_cannot_be_built_says_why_and_takes_no_campaign(api, tmp_path):

@@ -70,7 +70,7 @@ def test_a_head_start_sets_the_interval_costs_no_budget_and_is_seeded_from(
     upload(api, campaign, simulate_elsewhere(dipeptide_pdb.read_text(), tmp_path / "old.trr", 100, 250))
     api.ok("PATCH", campaign, json={"sampling": {"budget": "50 ps"}})
     done = api.finished(campaign)
-    assert (done["frame_interval_ps"], done["imported_ps"], done["simulated_ps"]) == (0.5, 50, 100)
+    assert (done["frame_interval_ps"], done["imported_ps"], done["simulated_ps"]) == (0.1, 50, 100)
     assert any(
         segment["parent"] and segment["parent"]["segment"] == 0 for segment in api.all(f"{campaign}/segments")
     )
@@ -90,6 +90,26 @@ def test_coarser_frames_join_a_running_campaign_and_are_trained_on(api, system, 
     assert mdtraj.load(tmp_path / "back.xtc", top=dipeptide_pdb).timestep == 1
 
 
+def test_a_second_copy_of_a_run_is_not_counted_but_another_run_is(api, system, dipeptide_pdb, tmp_path):
+    def made(name, random_seed):
+        return simulate_elsewhere(dipeptide_pdb.read_text(), tmp_path / name, 40, 500, random_seed)
+
+    campaign = api.start(system, "0 ps")
+    upload(api, campaign, made("a.xtc", 1))
+    copy, other = upload(api, campaign, made("a.trr", 1), made("b.xtc", 2))
+    assert (copy["frames"], other["frames"], api.ok("GET", campaign)["frames"]) == (0, 40, 80)
+    assert copy["notes"] == ["a.trr is a copy of a.xtc, so it is not counted again."]
+    assert "imported frames' interval" in api.patch(campaign, json={"model": {"lag": "0.4 ps"}}).text
+
+
+def test_the_order_of_files_does_not_decide_the_interval(api, dipeptide_pdb, tmp_path):
+    coarse = simulate_elsewhere(dipeptide_pdb.read_text(), tmp_path / "coarse.xtc", 10, 1000)
+    fine = simulate_elsewhere(dipeptide_pdb.read_text(), tmp_path / "fine.xtc", 100, 100, 2)
+    campaign = api.start(api.system([dipeptide_pdb], topology_only="true"), "0 ps")
+    assert [segment["frames"] for segment in upload(api, campaign, coarse, fine)] == [10, 100]
+    assert "scored, but not trained on: 0." in " ".join(api.ok("GET", f"{campaign}/results")["notes"])
+
+
 def test_finer_frames_are_thinned_and_a_failed_request_leaves_nothing(api, system, dipeptide_pdb, tmp_path):
     def made(name, steps_per_frame):
         return simulate_elsewhere(dipeptide_pdb.read_text(), tmp_path / name, 40, steps_per_frame)
@@ -104,6 +124,7 @@ def test_finer_frames_are_thinned_and_a_failed_request_leaves_nothing(api, syste
 
     assert upload(api, campaign, fine)[0]["frames"] == 20
     assert upload(api, campaign, untimed, frame_interval="200 fs")[0]["frames"] == 40
+    assert "3 of 5 segments failed" in " ".join(api.ok("GET", f"{campaign}/results")["notes"])
     assert api.ok("GET", campaign)["simulated_ps"] == 12
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import signal
 import sqlite3
@@ -62,7 +63,7 @@ def test_the_muller_example_leaves_its_basin_and_finds_the_highest_saddle(tsdar,
     shown = tsdar("run", muller, "--out", tmp_path, "--random-seed", 1).stdout
     assert all(word in shown for word in ("round", "ns/day", "states", "left"))
     found = results(tmp_path)
-    assert (found["simulated_ps"], found["stop_reason"]) == (1000, "budget")
+    assert (found["simulated_ps"], found["stop_reason"]) == (500, "budget")
     positions = np.array([state["position"] for state in found["states"]])
     for minimum in ((-0.558, 1.442), (0.623, 0.028)):
         assert np.linalg.norm(positions - minimum, axis=1).min() < 0.2
@@ -118,6 +119,17 @@ def test_ctrl_c_and_kill_9_lose_nothing_and_the_run_ends_as_if_never_stopped(tsd
     assert results(out)["frames"] == sum(piece[2] for piece in stored(out)) == 10_000
 
 
+def test_a_full_disk_ends_the_run_with_the_cause_and_it_resumes_once_there_is_room(tsdar, muller, tmp_path):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_200_000, 1_200_000))
+
+    arguments = ("run", muller, "--out", tmp_path, "--budget", "50ps", "--policy", "least-counts")
+    assert "Is its disk full?" in tsdar(*arguments, status=1, preexec_fn=limit_file_size).stderr
+    tsdar(*arguments[:-2])
+    assert results(tmp_path)["frames"] == sum(piece[2] for piece in stored(tmp_path)) == 5000
+    assert results(tmp_path)["provenance"]["settings"]["sampling"]["policy"] == "least-counts"
+
+
 def test_a_worker_that_is_killed_is_replaced(tsdar, muller, tmp_path):
     with started(tsdar, tmp_path, muller, "--budget", "30ps", pieces=5) as run:
         for child in psutil.Process(run.pid).children():
@@ -160,6 +172,7 @@ def test_an_unstable_time_step_is_refused_and_the_corrected_command_then_runs(ts
         ('[system]\nmodel = "muller"\n[sampling]\nbugdet = "1 ns"', [], "Did you mean 'budget'"),
         ('[system]\nmodel = "muller"', ["--budget", "50"], "50 has no unit"),
         ('[system]\nmodel = "muller"', ["--policy", "best"], "no policy 'best'"),
+        ('[system]\nmodel = "muller"', ["--budget", "0ps"], "nothing to run"),
         ('name = "nothing"', [], "No system"),
         ("[system", [], "not valid TOML"),
     ],

@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 
 from tsdar.pieces import Piece, best_spacing, stratified_sample, stretches
@@ -29,7 +31,7 @@ def test_a_seeded_stretch_starts_with_its_parent_frame():
     assert [stretch.frame(row) for row in (0, 1, 20)] == [((3, 4), True), ((7, 0), False), ((7, 19), True)]
 
 
-def test_training_uses_the_spacing_that_wastes_the_least_dynamics():
+def test_training_uses_the_spacing_that_leaves_the_most_pairs():
     own = [piece(number, frames=50, parent=(0, 0)) for number in range(1, 11)]
     near, far = (piece(0, frames=3).model_copy(update={"spacing": spacing}) for spacing in (5, 100))
     long = piece(0, frames=1000).model_copy(update={"spacing": 5})
@@ -45,6 +47,24 @@ def test_the_sample_is_bounded_and_keeps_a_rare_place():
     sample = stratified_sample(pieces, 200, lambda starts: starts[:, 0], np.random.default_rng(0))
     assert len(sample) == 20
     assert {998, 999} <= {part.segment for part in sample}
+
+
+def test_a_long_stream_is_sampled_evenly_with_little_of_it_in_memory():
+    def stream():
+        for number in range(5000):
+            alive.add(number)
+            weakref.finalize(made := piece(number), alive.discard, number)
+            assert len(alive) < 700
+            yield made
+
+    alive = set()
+    sample = stratified_sample(stream(), 2000, lambda starts: starts[:, 0], np.random.default_rng(0))
+    assert np.histogram([part.segment for part in sample], 4, (0, 5000))[0].min() > 35
+
+
+def test_an_import_is_not_joined_to_its_seed():
+    (stretch,) = stretches([piece(7, parent=(3, 4)).model_copy(update={"follows_parent": False})], 1)
+    assert (len(stretch.features()), stretch.frame(0)[0]) == (10, (7, 0))
 
 
 def test_a_piece_survives_packing():

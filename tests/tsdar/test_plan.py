@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tsdar.errors import InputError
-from tsdar.plan import SystemTraits, plan_dynamics, plan_schedule
+from tsdar.plan import SystemTraits, interval_under_imports, plan_dynamics, plan_schedule
 from tsdar.spec import CampaignSpec, DynamicsSpec
+from tsdar.system_spec import SystemSpec
 
 
 def system(solute=22, solvent="vacuum", **from_files):
@@ -54,6 +55,20 @@ def test_an_extended_campaign_keeps_its_frame_interval():
     long = plan_schedule(CampaignSpec(), system(), 2000.0, short.frame_interval_ps)
     assert long.steps_per_frame == short.steps_per_frame
     assert long.frames_per_segment * long.frame_interval_ps == pytest.approx(10)
+
+
+def test_a_step_that_a_model_potentials_walls_would_hide_is_refused():
+    muller = system(1).model_copy(update={"settings": SystemSpec(model="muller")})
+    assert plan_dynamics(DynamicsSpec.read({"timestep": "0.001 ps"}), muller).timestep == 0.001
+    with pytest.raises(InputError, match=r"at most .*0\.001 ps"):
+        plan_dynamics(DynamicsSpec.read({"timestep": "0.05 ps"}), muller)
+
+
+@pytest.mark.parametrize(
+    ("imported_ps", "interval_ps"), [(100, 0.2), (0.5, 0.1), (0.05, 0.05), (0.001, 0.001)]
+)
+def test_coarse_imports_do_not_coarsen_the_campaign(imported_ps, interval_ps):
+    assert interval_under_imports(imported_ps, DynamicsSpec(), system()) == interval_ps
 
 
 def test_a_budget_shorter_than_the_lag_is_refused():

@@ -20,7 +20,7 @@ from tsdar.spec import CampaignFile, CampaignSpec
             {"dynamics": {"timestep": "3 fs"}, "sampling": {"frame_interval": "0.2 ps"}},
             "nearest that is: 0.201 ps",
         ),
-        ({"model": {"n_states": 1}}, "model.n_states"),
+        ({"model": {"n_states": 0}}, "model.n_states"),
     ],
 )
 def test_a_bad_setting_is_named(tables, cause):

@@ -33,6 +33,6 @@ def test_a_walkers_frames_can_seed_but_are_never_trained_on():
         )
 
     settings = TrainingSettings(features=None, lag=1, n_states=None, max_frames=10_000, random_seed=0)
-    analysis = analyse([piece(0, 0, False), piece(1, 0, False), piece(2, 20, True)], [], None, settings)
+    analysis, _ = analyse([piece(0, 0, False), piece(1, 0, False), piece(2, 20, True)], [], None, settings)
     assert (analysis.sample, len(analysis.findings.states)) == ([(0, 0), (1, 0)], 1)
     assert 2 in analysis.frontier.candidates.ids[:, 0]

@@ -65,7 +65,10 @@ def run_confined(
             raise InputError(
                 f"The files crashed their reader (signal {-status}). One of them may be damaged."
             )
-        raise RuntimeError(log_path.read_text("utf-8", "replace")[-2000:])
+        output = log_path.read_text("utf-8", "replace")[-4000:].strip()
+        fault = RuntimeError(output.rpartition("\n")[2])
+        fault.add_note(output)  # for the stored traceback, not for the client
+        raise fault
 
 
 def _wait(child: subprocess.Popen[bytes], pulse: Callable[[], None]) -> int:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import openmm
@@ -16,6 +16,8 @@ from tsdar_worker.platforms import Choice, fastest_platform
 from tsdar_worker.prepared import PreparedSystem
 
 GAS_CONSTANT = 0.008314462618  # kJ/mol/K
+# Any frequency gives the same ensemble. OpenMM's 25 costs 7% more, which pays only while the density settles.
+STEPS_PER_VOLUME_MOVE, WHILE_SETTLING = 100, 25
 UNINTERRUPTED_S = 0.2
 FARTHEST_NM = 1e5
 LONGEST_BOND_NM = 0.6  # or twice its length at the start, as in a coarse-grained model
@@ -86,6 +88,18 @@ class Engine:
                 self._integrator.step(min(at_once, steps - done))
                 pulse()
             return self._snapshot()
+
+    def equilibrate(
+        self, start: Snapshot, random_seed: int, steps: int, pulse: Callable[[], None]
+    ) -> Snapshot:
+        with ExitStack() as afterwards:
+            if (barostat := self._barostat) is not None:
+                afterwards.callback(barostat.setFrequency, barostat.getFrequency())
+                barostat.setFrequency(min(barostat.getFrequency(), WHILE_SETTLING))
+            self.start(start, random_seed)
+            end = self.advance(steps, pulse)
+        self.check_intact(end.positions)
+        return end
 
     def minimise(self, most_iterations: int, pulse: Callable[[], None]) -> Snapshot:
         """The result holds its constraints only roughly, until the next `start`."""
@@ -165,7 +179,7 @@ def _set_ensemble(system: openmm.System, dynamics: Dynamics) -> openmm.Force | N
     if dynamics.pressure is None:
         return None
     if barostat is None:
-        barostat = openmm.MonteCarloBarostat(dynamics.pressure, dynamics.temperature)
+        barostat = openmm.MonteCarloBarostat(dynamics.pressure, dynamics.temperature, STEPS_PER_VOLUME_MOVE)
         system.addForce(barostat)
     barostat.setDefaultTemperature(dynamics.temperature)
     anisotropic = isinstance(barostat, openmm.MonteCarloAnisotropicBarostat)

@@ -9,7 +9,7 @@ from tsdar.findings import TrainingSettings
 from tsdar.pieces import FrameId
 from tsdar.plan import Dynamics
 from tsdar.records import Record
-from tsdar.spec import CampaignSpec, ModelSpec
+from tsdar.spec import CampaignSpec, DynamicsSpec, ModelSpec
 from tsdar.system_spec import SystemSpec
 from tsdar.walker import WalkerMap
 
@@ -120,6 +120,8 @@ class ImportOrder(Record):
     interval_ps: float | None  # as the user gave it
     stride: int | None
     campaign_interval_ps: float | None
+    dynamics: DynamicsSpec
+    seed: tuple[FrameId, Snapshot] | None  # its solute
     saved_model: bytes | None
 
 
@@ -128,6 +130,7 @@ class ImportedSegment(Record):
     frames: int
     stride: int
     spacing: int
+    fingerprint: list[list[float]]
     notes: list[str]
 
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -42,12 +43,13 @@ class Recorder:
         boxes: np.ndarray | None,
         seed: tuple[FrameId, Snapshot, float] | None = None,
         can_seed: bool = True,
-        walker: bool = False,
-        spacing: int = 1,
+        **traits: Any,
     ) -> StoredPiece:
-        """`xyz` is (frames, atoms, 3), of the whole system or of the solute alone. `seed` ends in its energy."""
+        """`xyz` is (frames, atoms, 3), of the whole system or of the solute alone. `seed` ends in its energy, and
+        `traits` are further fields of the Piece.
+        """
         has_solvent = xyz.shape[1] > len(self.topology.solute)
-        solute = xyz[:, self.topology.solute] if has_solvent else xyz
+        solute = self._solute(xyz)
         features = self._compute(solute, boxes)
         whole = np.full(len(xyz), can_seed)
         if has_solvent:
@@ -57,8 +59,7 @@ class Recorder:
             first_frame=key[1],
             features=features,
             whole=whole,
-            walker=walker,
-            spacing=spacing,
+            **traits,
             parent=seed[0] if seed else None,
             parent_energy_kt=seed[2] if seed else math.nan,
             parent_features=self.features_of(seed[1]) if seed else None,
@@ -76,7 +77,10 @@ class Recorder:
 
     def features_of(self, snapshot: Snapshot) -> np.ndarray:
         boxes = None if snapshot.box is None else snapshot.box[None]
-        return self._compute(snapshot.positions[None, self.topology.solute], boxes)[0]
+        return self._compute(self._solute(snapshot.positions[None]), boxes)[0]
+
+    def _solute(self, xyz: np.ndarray) -> np.ndarray:
+        return xyz if xyz.shape[1] == len(self.topology.solute) else xyz[:, self.topology.solute]
 
     def _worth_their_solvent(self, first_frame: int, features: np.ndarray) -> np.ndarray:
         stride = min(math.ceil(len(self.topology.atoms) / ATOMS_PER_SKIPPED_FRAME), LONGEST_SOLVENT_STRIDE)

@@ -22,27 +22,32 @@ router = APIRouter(prefix="/campaigns", tags=["campaigns"])
 
 @router.post("", status_code=201)
 def start_campaign(body: NewCampaign, controller: Running) -> Campaign:
+    with controller.database.read() as session:
+        systems.check_features(session, systems.find(session, body.system_id), body.model.features)
     with changing(controller) as session:
         campaign = campaigns.start(session, systems.find(session, body.system_id), body)
-        return progress.describe_campaign(session, campaign, controller.started_at)
+        return progress.describe_campaign(session, campaign, controller)
 
 
 @router.get("")
 def list_campaigns(controller: Running, session: Reading, paging: Paging) -> Page[Campaign]:
     def describe(campaign: CampaignRow) -> Campaign:
-        return progress.describe_campaign(session, campaign, controller.started_at)
+        return progress.describe_campaign(session, campaign, controller)
 
     return paging.page(session, select(CampaignRow), CampaignRow.id, describe)
 
 
 @router.get("/{campaign_id}")
 def get_campaign(campaign: FoundCampaign, controller: Running, session: Reading) -> Campaign:
-    return progress.describe_campaign(session, campaign, controller.started_at)
+    return progress.describe_campaign(session, campaign, controller)
 
 
 @router.patch("/{campaign_id}")
 def change_campaign(campaign_id: Id, body: CampaignChange, controller: Running) -> Campaign:
     """A larger budget extends a campaign. A new [model] table analyses its stored frames again."""
+    if body.model:
+        with controller.database.read() as session:
+            systems.check_features(session, campaigns.find(session, campaign_id).system, body.model.features)
     return _apply(controller, campaign_id, lambda campaign: campaigns.change(campaign, body))
 
 
@@ -96,7 +101,7 @@ async def watch_campaign(found: FoundCampaign, controller: Running) -> AsyncIter
                 return [], None
             rows = _finished_rounds(campaign).where(RoundRow.number > after_round).order_by(RoundRow.number)
             rounds = [progress.describe_round(campaign, row) for row in session.scalars(rows)]
-            return rounds, progress.describe_campaign(session, campaign, controller.started_at)
+            return rounds, progress.describe_campaign(session, campaign, controller)
 
     seen = 0
     while True:
@@ -118,4 +123,4 @@ def _finished_rounds(campaign: CampaignRow) -> Select:
 def _apply(controller: Controller, campaign_id: str, change: Callable[[CampaignRow], None]) -> Campaign:
     with changing(controller) as session:
         change(campaign := campaigns.find(session, campaign_id))
-        return progress.describe_campaign(session, campaign, controller.started_at)
+        return progress.describe_campaign(session, campaign, controller)

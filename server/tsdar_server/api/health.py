@@ -18,6 +18,8 @@ async def alive() -> dict[str, str]:
 def ready(controller: Running, session: Reading) -> dict[str, str | int]:
     """Whether the database answers and there is a worker."""
     session.execute(select(1))
+    if controller.stalled:
+        raise NotReady(controller.stalled)
     if not controller.slots:
         raise NotReady("No worker has joined.")
     return {"status": "ok", "slots": len(controller.slots)}

@@ -3,12 +3,14 @@
 import json
 from typing import Annotated
 
-from fastapi import APIRouter, File, Form, UploadFile
+from fastapi import APIRouter, Form, UploadFile
+from pydantic import Field
 from sqlalchemy import select
 
 from tsdar.errors import InputError
 from tsdar.schemas import Id, Page, System
 from tsdar.system_spec import SystemSpec
+from tsdar.table import Table
 from tsdar_server import systems
 from tsdar_server.api.dependencies import Paging, Reading, Running
 from tsdar_server.db.tables import SystemRow
@@ -16,19 +18,22 @@ from tsdar_server.db.tables import SystemRow
 router = APIRouter(prefix="/systems", tags=["systems"])
 
 
+class Submission(Table):
+    files: list[UploadFile] = []
+    settings: str = Field("{}", description="The campaign file's [system] table, as JSON.")
+    topology_only: bool = Field(False, description="Read the atoms only, to analyse trajectories.")
+
+
 @router.post("", status_code=201)
 def submit_system(
-    controller: Running,
-    files: Annotated[list[UploadFile], File(default_factory=list)],
-    settings: Annotated[str, Form(description="The campaign file's [system] table, as JSON.")] = "{}",
-    topology_only: Annotated[bool, Form(description="Read the atoms only, to analyse trajectories.")] = False,
+    form: Annotated[Submission, Form(media_type="multipart/form-data")], controller: Running
 ) -> System:
     try:
-        table = json.loads(settings)
+        table = json.loads(form.settings)
     except (ValueError, RecursionError) as error:
         raise InputError(f"settings is not valid JSON: {error}") from None
-    uploads = [(file.filename or "", file.file) for file in files]
-    system = systems.submit(controller.database, uploads, SystemSpec.read(table), topology_only)
+    uploads = [(file.filename or "", file.file) for file in form.files]
+    system = systems.submit(controller.database, uploads, SystemSpec.read(table), form.topology_only)
     controller.wake()
     return systems.describe(system)
 

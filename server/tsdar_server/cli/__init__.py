@@ -111,5 +111,7 @@ def main() -> None:
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    except SystemExit as ending:
+        sys.exit(1 if ending.code == 130 else ending.code)  # 130 is Typer's answer to Ctrl-C
     finally:
         gc.freeze()  # spares the exit a pass over every imported module

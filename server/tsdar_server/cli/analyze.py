@@ -33,7 +33,7 @@ def analyze_files(given: Sequence[Path], out: Path, spec: CampaignSpec, options:
 
     with TemporaryDirectory(prefix="tsdar-") as scratch:
         topology = None if is_feature_array(sources[0]) else _topology_files(sources, others, Path(scratch))
-        with private_service(out, SLOTS) as (service, client):
+        with private_service(out, SLOTS, "Stopped. Nothing was written.") as (service, client):
             earlier = list(client.campaigns())
             if any(campaign.budget_ps != 0 for campaign in earlier):
                 raise InputError(f"{out} holds a campaign of tsdar run or tsdar serve. Use another --out.")

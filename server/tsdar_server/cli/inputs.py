@@ -34,6 +34,8 @@ def read_inputs(given: Sequence[Path], sampling_options: Mapping[str, Any]) -> I
         tables["sampling"] = sampling | options
     defaults = {"name": default_name(found[0] if found else given[0]), "system": {}}
     spec = CampaignFile.read(defaults | tables)
+    if spec.sampling.budget == 0:
+        raise InputError("The budget is 0, so there is nothing to run. Give a budget such as 10ns.")
 
     paths = [path for path in listed if not is_campaign_file(path)]
     if found:

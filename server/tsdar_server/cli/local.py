@@ -1,6 +1,5 @@
 """A private service for one command: start it, follow a campaign to its end, and write the results."""
 
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,44 +9,41 @@ import typer
 
 from tsdar.client import Client, ServiceError
 from tsdar.results import Results
+from tsdar.schemas import Campaign
 from tsdar.units import format_time
 from tsdar_server.cli.display import progress_display
+from tsdar_server.cli.signals import pause, stop_on_signals
 from tsdar_server.service import Service, running_service
 from tsdar_server.settings import Settings, new_token
 
 
 @contextmanager
-def private_service(out: Path, workers: int | None) -> Iterator[tuple[Service, Client]]:
+def private_service(out: Path, workers: int | None, on_stop: str) -> Iterator[tuple[Service, Client]]:
     settings = Settings(
         data=out, database_url=None, token=new_token(), host="127.0.0.1", port=0, workers=workers
     )
     stop_on_signals()
     try:
-        with running_service(settings) as service, Client(service.url, service.token) as client:
+        with running_service(settings) as service, Client(service.url, service.token, pause) as client:
             yield service, client
     except KeyboardInterrupt:
-        print("Stopped. Every finished segment is kept: run the same command to resume.", file=sys.stderr)
+        print(on_stop, file=sys.stderr)
         raise typer.Exit(1) from None
-    except ServiceError as error:
+    except (ServiceError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         raise typer.Exit(1) from None
 
 
-def stop_on_signals() -> None:
-    """The first Ctrl-C or SIGTERM stops in order. A second ends the process at once, which is safe too."""
-
-    def stop(*_: object) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.SIG_DFL)
-        raise KeyboardInterrupt
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, stop)
-
-
 def follow(client: Client, campaign_id: str) -> None:
+    def show_or_give_up(campaign: Campaign) -> None:
+        show(campaign)
+        if campaign.stalled:
+            raise ServiceError(
+                f"{campaign.stalled} What was stored is kept: mend that, and run the same command."
+            )
+
     with progress_display() as show:
-        client.wait(campaign_id, show)
+        client.wait(campaign_id, show_or_give_up)
 
 
 def write_results(client: Client, campaign_id: str, out: Path) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,16 @@ from tsdar.schemas import Campaign, CampaignChange
 from tsdar_server.cli.inputs import Inputs, could_be_part_of_a_system, read_inputs
 from tsdar_server.cli.local import follow, private_service, write_results
 
+STOPPED = "Stopped. Every finished segment is kept: run the same command to resume."
+
 
 def run_campaign(
     given: Sequence[Path], out: Path | None, options: Mapping[str, Any], workers: int | None
 ) -> None:
     inputs = read_inputs(given, options)
-    if inputs.spec.sampling.budget == 0:
-        raise InputError("The budget is 0, so there is nothing to run. Give a budget such as 10ns.")
     out = out or Path("runs", re.sub(r"[^\w-]+", "-", inputs.spec.name).strip("-") or "campaign")
 
-    with private_service(out, workers) as (_, client):
+    with private_service(out, workers, STOPPED) as (_, client):
         campaign = _resume(client, inputs, out)
         if campaign is None:
             campaign = client.start_campaign(
@@ -30,8 +31,9 @@ def run_campaign(
         try:
             follow(client, campaign.id)
         except (KeyboardInterrupt, ServiceError):
-            if client.campaign(campaign.id).frames:
-                write_results(client, campaign.id, out)
+            with suppress(ServiceError, OSError):  # the first cause is the one to report
+                if client.campaign(campaign.id).frames:
+                    write_results(client, campaign.id, out)
             raise
         write_results(client, campaign.id, out)
 
@@ -55,7 +57,8 @@ def _resume(client: Client, inputs: Inputs, out: Path) -> Campaign | None:
             f"{out} holds a campaign with other {' and '.join(changes)}, and its frames cannot be mixed with "
             "new ones. Give the same input as before to resume it, or use another --out."
         )
-    change = spec.model_dump(include={"name": True, "model": True, "sampling": {"budget", "policy"}})
+    given = {"budget", "policy"} & spec.sampling.model_fields_set
+    change = spec.model_dump(include={"name": True, "model": True, "sampling": given})
     client.change(campaign.id, CampaignChange.read(change))
     print(f"Resuming the campaign in {out}.")
     return client.resume(campaign.id)

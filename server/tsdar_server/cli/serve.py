@@ -1,7 +1,6 @@
 """`tsdar serve`."""
 
 import logging
-import signal
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -10,7 +9,7 @@ from pydantic import ValidationError
 
 from tsdar.errors import InputError
 from tsdar.table import describe_faults
-from tsdar_server.cli.local import stop_on_signals
+from tsdar_server.cli.signals import pause, stop_on_signals
 from tsdar_server.service import running_service
 from tsdar_server.settings import Settings
 
@@ -29,4 +28,4 @@ def serve_forever(options: Mapping[str, Any]) -> None:
             )
         print(f"tsdar is serving at {service.url}", flush=True)
         while True:
-            signal.pause()
+            pause(60)

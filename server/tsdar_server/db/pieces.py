@@ -47,12 +47,13 @@ def finished(campaign_id: str, positions: range | None = None) -> Select:
 
 
 def packed_features(session: Session, campaign_id: str, keys: Sequence[FrameId]) -> Iterator[bytes]:
-    """The features of these pieces, or of as many of them as suit one response."""
+    """The features of these pieces, in order: as many as suit one response."""
     query = select(PieceRow.features).where(
         PieceRow.campaign_id == campaign_id,
         PieceRow.segment.in_({segment for segment, _ in keys}),  # lets SQLite use the index
         tuple_(PieceRow.segment, PieceRow.first_frame).in_(keys),
     )
+    query = query.order_by(PieceRow.segment, PieceRow.first_frame)
     size = 0
     with session.scalars(query.execution_options(yield_per=4)) as found:
         for packed in found:

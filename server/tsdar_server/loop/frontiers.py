@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 from tsdar.frontier import Frontier
 from tsdar.pieces import Piece
 from tsdar_server.db import pieces
-from tsdar_server.db.tables import CampaignRow, PieceRow, RoundRow
+from tsdar_server.db.tables import CampaignRow, PieceRow, RoundRow, TaskRow
 from tsdar_server.loop import rounds
 
 CACHED_CAMPAIGNS = 32
@@ -39,6 +39,9 @@ class Frontiers:
         while cached.position < campaign.taken:
             cached.position += 1
             query = pieces.finished(campaign.id, range(cached.position, cached.position + 1))
+            query = query.where(
+                TaskRow.frames < rounds.SAMPLE_FRAMES
+            )  # a larger import brings on its own round
             packed = session.scalars(
                 query.with_only_columns(PieceRow.features).execution_options(yield_per=64)
             )

@@ -6,7 +6,8 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from tsdar.errors import InputError
-from tsdar.spec import ImportSettings, whole_multiple
+from tsdar.fingerprints import same_run
+from tsdar.spec import ImportSettings
 from tsdar.units import format_time
 from tsdar_server import campaigns, frames
 from tsdar_server.db import blobs
@@ -14,7 +15,7 @@ from tsdar_server.db.tables import CampaignRow, PieceRow, SegmentRow, TaskRow
 from tsdar_server.errors import Conflict
 from tsdar_server.loop import rounds
 from tsdar_server.loop.bundles import segments_of
-from tsdar_worker.messages import Failure, Imported, ImportOrder, InputFile
+from tsdar_worker.messages import Failure, Imported, ImportedSegment, ImportOrder, InputFile
 
 
 def check(session: Session, campaign: CampaignRow, settings: ImportSettings) -> None:
@@ -61,7 +62,10 @@ def request(
 
 def order(session: Session, task: TaskRow, campaign: CampaignRow) -> ImportOrder:
     settings = ImportSettings.read(task.details)
+    parent = segments_of(session, task)[0].parent
     return ImportOrder(
+        dynamics=campaigns.spec_of(campaign).dynamics,
+        seed=parent and (parent, frames.stored_frame(session, campaign, *parent, solvent=False)),
         system_id=campaign.system_id,
         features=campaigns.features_of(campaign),
         files=[
@@ -81,26 +85,46 @@ def commit(session: Session, task: TaskRow, campaign: CampaignRow, result: bytes
         raise InputError(
             f"These frames are {format_time(imported.interval_ps)} apart, the campaign's {format_time(interval)}."
         )
-    campaigns.check_settings(campaign)
-    if lag_ps := campaigns.spec_of(campaign).model.lag:
-        for segment in imported.segments:
-            whole_multiple("model.lag", lag_ps, "the imported frames' interval", interval * segment.spacing)
     campaign.feature_count = imported.feature_count
     for row, segment in zip(segments_of(session, task), imported.segments, strict=True):
-        row.status, row.frames = "finished", segment.frames
-        row.source = (row.source or {}) | segment.model_dump(include={"stride", "spacing", "notes"})
-        task.frames += segment.frames
-        campaign.skipped_frames += segment.frames * (segment.spacing - 1)
+        source = (row.source or {}) | segment.model_dump(exclude={"number", "frames"})
+        if original := _original(session, campaign, segment):
+            source["notes"] = [
+                f"{source['file']['name']} is a copy of {original}, so it is not counted again."
+            ]
+            _drop_pieces(session, row)
+        else:
+            row.frames = segment.frames
+        row.status, row.source = "finished", source
+        task.frames += row.frames
+        campaign.skipped_frames += row.frames * (segment.spacing - 1)
     campaign.frames += task.frames
     campaign.imported_frames += task.frames
+    campaigns.check_settings(campaign)
     blobs.remove(session, task.id)
 
 
 def abandon(session: Session, task: TaskRow, campaign: CampaignRow, failure: Failure) -> None:
     for row in segments_of(session, task):
         row.status, row.error = "failed", failure.message
-        session.execute(delete(PieceRow).filter_by(campaign_id=campaign.id, segment=row.number))
+        campaign.failed_segments += 1
+        _drop_pieces(session, row)
     blobs.remove(session, task.id)
+
+
+def _original(session: Session, campaign: CampaignRow, segment: ImportedSegment) -> str | None:
+    """The name of an earlier import of the same run."""
+    alike = select(SegmentRow.source).filter_by(
+        campaign_id=campaign.id, kind="imported", status="finished", frames=segment.frames
+    )
+    for source in session.scalars(alike.order_by(SegmentRow.number)):
+        if source and same_run(source["fingerprint"], segment.fingerprint):
+            return source["file"]["name"]
+    return None
+
+
+def _drop_pieces(session: Session, row: SegmentRow) -> None:
+    session.execute(delete(PieceRow).filter_by(campaign_id=row.campaign_id, segment=row.number))
 
 
 def read_in_place(session: Session, campaign_id: str) -> bool:

@@ -13,7 +13,7 @@ from tsdar_worker.messages import AnalyseOrder, Failure
 
 # The training sample: small while slots wait for it, and all that fits where analysis is the only job.
 SAMPLE_FRAMES, SAMPLE_BYTES = 100_000, 256 * 2**20
-ANALYSIS_ONLY_BYTES = 4 * 2**30
+ANALYSIS_ONLY_BYTES = 2 * 2**30
 
 
 def latest(session: Session, campaign: CampaignRow, finished: bool = False) -> RoundRow | None:

@@ -1,6 +1,9 @@
 """Run a round's analysis, fetching only the frames that this slot has not seen."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from tsdar.analysis import analyse
 from tsdar.findings import Analysis
@@ -13,34 +16,46 @@ if TYPE_CHECKING:
 KEYS_PER_REQUEST = 1000
 CACHED_CAMPAIGNS = 4
 
-_samples: dict[tuple[str, int], dict[FrameId, Piece]] = {}  # by campaign and version of its [model] table
+_samples: dict[tuple[str, int], list[Piece]] = {}  # by campaign and version of its [model] table
+
+
+@dataclass(frozen=True)
+class _Stream:
+    """Pieces in order, each time that it is iterated. Those that anything still holds are not fetched again."""
+
+    job: "Job"
+    campaign_id: str
+    keys: list[FrameId]
+    alive: WeakValueDictionary[FrameId, Piece]
+
+    def __iter__(self) -> Iterator[Piece]:
+        fetched: list[Piece] = []  # keeps the latest response alive
+        for index, key in enumerate(self.keys):
+            if key not in self.alive:
+                wanted = [key for key in self.keys[index : index + KEYS_PER_REQUEST] if key not in self.alive]
+                fetched = [
+                    Piece.unpack(packed) for packed in self.job.link.features(self.campaign_id, wanted)
+                ]
+                self.alive.update((piece.key, piece) for piece in fetched)
+                self.job.pulse()
+            yield self.alive[key]
 
 
 def run(job: "Job", packed_order: bytes) -> Analysis:
     order = AnalyseOrder.unpack(packed_order)
-    previous = (
-        Analysis.unpack(job.link.blob(order.campaign_id, order.previous_blob))
-        if order.previous_blob
-        else None
-    )
-    kept = previous.sample if previous else []
+    previous = None
+    if order.previous_blob:
+        previous = Analysis.unpack(job.link.blob(order.campaign_id, order.previous_blob))
+    cache_key = (order.campaign_id, order.model_version)
+    sample = _samples.pop(cache_key, [])
+    alive = WeakValueDictionary({piece.key: piece for piece in sample})
 
-    pieces = _samples.pop((order.campaign_id, order.model_version), {})
-    while missing := [key for key in kept + order.new if key not in pieces][:KEYS_PER_REQUEST]:
-        if not (fetched := job.link.features(order.campaign_id, missing)):
-            raise LookupError(f"The controller has no piece {missing[0]}.")
-        for packed in fetched:
-            piece = Piece.unpack(packed)
-            pieces[piece.key] = piece
-        job.pulse()
-
-    analysis = analyse(
-        new=[pieces[key] for key in order.new],
-        kept=[pieces[key] for key in kept],
+    analysis, _samples[cache_key] = analyse(
+        new=_Stream(job, order.campaign_id, order.new, alive),
+        kept=_Stream(job, order.campaign_id, sorted(previous.sample) if previous else [], alive),
         previous=previous.frontier if previous else None,
         settings=order.settings,
     )
-    _samples[order.campaign_id, order.model_version] = {key: pieces[key] for key in analysis.sample}
     if len(_samples) > CACHED_CAMPAIGNS:
         del _samples[next(iter(_samples))]
     return analysis

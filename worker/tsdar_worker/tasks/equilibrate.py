@@ -37,10 +37,10 @@ def run(job: "Job", packed_order: bytes) -> Equilibrated:
                 f"No budget was given, so it is {format_time(budget_ps)}: about an hour on this hardware."
             )
         schedule = plan_schedule(spec, traits, budget_ps, order.frame_interval_ps)
-        for index, start in enumerate(starts):
-            engine.start(start, random_seed + index)
-            starts[index] = engine.advance(schedule.equilibration_steps, job.pulse)
-            engine.check_intact(starts[index].positions)
+        steps = schedule.equilibration_steps
+        starts = [
+            engine.equilibrate(start, random_seed + i, steps, job.pulse) for i, start in enumerate(starts)
+        ]
     length_ps = schedule.equilibration_steps * dynamics.timestep
     conditions = ", ".join(f"{key} {value}" for key, value in dynamics.model_dump(exclude_none=True).items())
     notes.append(f"Dynamics on OpenMM's {engine.platform.name} platform: {conditions}.")

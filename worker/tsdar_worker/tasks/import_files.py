@@ -1,5 +1,6 @@
 """Read trajectories or feature arrays into pieces. A confined process reads; the slot only moves bytes."""
 
+import math
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
@@ -9,8 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tsdar.errors import InputError
+from tsdar.fingerprints import Fingerprint
 from tsdar.lagged_data import check_features
 from tsdar.pieces import WINDOW_FRAMES, Piece
+from tsdar.plan import SystemTraits, interval_under_imports
 from tsdar.records import Record
 from tsdar.trained_model import TrainedModel
 from tsdar.units import format_time
@@ -18,6 +21,7 @@ from tsdar_worker.confined import run_confined
 from tsdar_worker.messages import Imported, ImportedSegment, ImportOrder, InputFile, StoredPiece
 from tsdar_worker.prepared import Topology
 from tsdar_worker.recorder import Recorder
+from tsdar_worker.traits import traits_of
 from tsdar_worker.trajectories.reader import Trajectory
 
 if TYPE_CHECKING:
@@ -29,7 +33,7 @@ SAME_INTERVAL = 1e-3  # relative
 class _Request(Record):
     order: ImportOrder
     topology: Topology | None
-    needs_box: bool
+    traits: SystemTraits | None
 
 
 def run(job: "Job", packed_order: bytes) -> Imported:
@@ -38,7 +42,7 @@ def run(job: "Job", packed_order: bytes) -> Imported:
     request = _Request(
         order=order,
         topology=system.topology if system else None,
-        needs_box=bool(system and system.system_xml and system.boxes is not None),
+        traits=traits_of(system) if system else None,
     )
     with TemporaryDirectory(prefix="tsdar-") as folder:
         for _, file in order.files:
@@ -55,17 +59,8 @@ def read_here(packed_request: bytes) -> Imported:
     """Leaves the pieces in the working directory."""
     request = _Request.unpack(packed_request)
     reader = _Reader(request)
-    segments, numbers = [], count()
-    for number, file in request.order.files:
-        frames = 0
-        for piece in reader.trajectory(number, file) if request.topology else reader.array(number, file):
-            Path(f"piece-{next(numbers)}").write_bytes(piece.pack())
-            frames += piece.frames
-        segments.append(
-            ImportedSegment(
-                number=number, frames=frames, stride=reader.stride, spacing=reader.spacing, notes=reader.notes
-            )
-        )
+    read = reader.trajectory if request.topology else reader.array
+    segments = [read(number, file) for number, file in request.order.files]
     return Imported(interval_ps=reader.interval_ps, feature_count=reader.feature_count, segments=segments)
 
 
@@ -74,48 +69,47 @@ class _Reader:
 
     def __init__(self, request: _Request) -> None:
         self._request, self._order = request, request.order
-        self.interval_ps = self._order.campaign_interval_ps or 0.0
+        self._piece_numbers = count()
+        self._intervals_ps: dict[InputFile, float] = {}
         self.feature_count = len(self._order.features.names) if self._order.features else 0
-        self.stride = self.spacing = 1
-        self.notes: list[str] = []
+        self.interval_ps = self._order.campaign_interval_ps or interval_under_imports(
+            min(self._own_interval_ps(file) for _, file in self._order.files) * (self._order.stride or 1),
+            self._order.dynamics,
+            request.traits,
+        )
 
-    def trajectory(self, number: int, file: InputFile) -> Iterator[StoredPiece]:
-        order, topology = self._order, self._request.topology
-        assert topology is not None and order.features is not None
+    def trajectory(self, number: int, file: InputFile) -> ImportedSegment:
+        order, topology, traits = self._order, self._request.topology, self._request.traits
+        assert topology is not None and traits is not None and order.features is not None
         model = TrainedModel.from_bytes(order.saved_model) if order.saved_model else None
         recorder = Recorder(topology, order.features, model, keep_coordinates=file.path is None)
+        stride, spacing, notes = self._fit_interval(file)
+        seed = order.seed and (*order.seed, math.nan)
 
-        def opened(stride: int) -> Trajectory:
-            path = file.path or file.blob or ""
-            return Trajectory(path, topology, name=file.name, interval_ps=order.interval_ps, stride=stride)
-
-        trajectory = opened(1)
-        self._settle_stride(file, trajectory.interval_ps)
-        if self.stride > 1:
-            trajectory.close()
-            trajectory = opened(self.stride)
-        with trajectory:
-            seedable = trajectory.whole
-            chunks = trajectory.chunks(recorder.frames_per_piece, solute_only=not recorder.keep_coordinates)
-            for index, (xyz, boxes) in enumerate(chunks):
-                seedable &= boxes is not None or not self._request.needs_box
+        def pieces() -> Iterator[StoredPiece]:
+            nonlocal seedable
+            at_once = recorder.frames_per_piece
+            for index, (xyz, boxes) in enumerate(
+                trajectory.chunks(at_once, solute_only=file.path is not None)
+            ):
+                seedable &= boxes is not None or not (traits.periodic and traits.can_simulate)
+                key, parent = (number, index * at_once), None if index else seed
                 yield recorder.record(
-                    (number, index * recorder.frames_per_piece),
-                    xyz,
-                    boxes,
-                    can_seed=seedable,
-                    spacing=self.spacing,
+                    key, xyz, boxes, parent, seedable, spacing=spacing, follows_parent=False
                 )
-        self.notes += trajectory.notes
+
+        with self._open(file, stride) as trajectory:
+            seedable = trajectory.whole
+            segment = self._keep(number, pieces(), trajectory.frames, stride, spacing)
+        notes += trajectory.notes
         if not seedable:
-            self.notes.append(
+            notes.append(
                 f"{file.name} lacks the solvent or the box, so it is analysed but never seeded from."
             )
+        return segment.model_copy(update={"notes": notes})
 
-    def array(self, number: int, file: InputFile) -> Iterator[StoredPiece]:
-        if self._order.interval_ps is None:
-            raise InputError(f"{file.name} does not say how far apart its frames are. Give --frame-interval.")
-        self._settle_stride(file, self._order.interval_ps)
+    def array(self, number: int, file: InputFile) -> ImportedSegment:
+        stride, spacing, _ = self._fit_interval(file)
         try:
             array = np.load(file.path or file.blob or "", mmap_mode="r", allow_pickle=False)
         except (ValueError, OSError, EOFError) as error:
@@ -124,36 +118,76 @@ class _Reader:
             raise InputError(
                 f"{file.name} has shape {array.shape}. Save each trajectory as (frames, features)."
             )
-        array = array.reshape(len(array), -1)[:: self.stride]
+        array = array.reshape(len(array), -1)[::stride]
         self.feature_count = self.feature_count or array.shape[1]
         if array.shape[1] != self.feature_count:
             raise InputError(
                 f"{file.name} has {array.shape[1]} features; the files before it, {self.feature_count}."
             )
         at_once = max(1, min(WINDOW_FRAMES, 2**23 // self.feature_count))
-        for first in range(0, len(array), at_once):
+
+        def piece(first: int) -> StoredPiece:
             values = check_features(array[first : first + at_once], f"{file.name}, from frame {first:,} on,")
-            piece = Piece(
-                segment=number,
-                first_frame=first,
-                spacing=self.spacing,
-                features=values.astype(np.float32),
-                whole=np.zeros(len(values), bool),
-            )
-            yield StoredPiece(
-                segment=number, first_frame=first, frames=len(values), features=piece.pack(), solute=None
+            whole = np.zeros(len(values), bool)
+            packed = Piece(
+                segment=number, first_frame=first, features=values.astype(np.float32), whole=whole
+            ).pack()
+            return StoredPiece(
+                segment=number, first_frame=first, frames=len(values), features=packed, solute=None
             )
 
-    def _settle_stride(self, file: InputFile, own_ps: float) -> None:
-        """Frames that are closer than the campaign's are thinned to match. Coarser ones keep their spacing."""
-        self.stride = self._order.stride or max(1, round(self.interval_ps / own_ps))
-        self.interval_ps = self.interval_ps or own_ps * self.stride
-        self.spacing = max(1, round(own_ps * self.stride / self.interval_ps))
-        if abs(own_ps * self.stride / self.interval_ps / self.spacing - 1) > SAME_INTERVAL:
+        return self._keep(number, map(piece, range(0, len(array), at_once)), len(array), stride, spacing)
+
+    def _keep(
+        self, number: int, pieces: Iterator[StoredPiece], frames: int, stride: int, spacing: int
+    ) -> ImportedSegment:
+        fingerprint = Fingerprint(frames)
+        for piece in pieces:
+            fingerprint.add(piece.first_frame, Piece.unpack(piece.features).features)
+            Path(f"piece-{next(self._piece_numbers)}").write_bytes(piece.pack())
+        return ImportedSegment(
+            number=number,
+            frames=frames,
+            stride=stride,
+            spacing=spacing,
+            fingerprint=fingerprint.rows,
+            notes=[],
+        )
+
+    def _open(self, file: InputFile, stride: int) -> Trajectory:
+        assert self._request.topology is not None
+        path, interval_ps = file.path or file.blob or "", self._order.interval_ps
+        return Trajectory(
+            path, self._request.topology, name=file.name, interval_ps=interval_ps, stride=stride
+        )
+
+    def _own_interval_ps(self, file: InputFile) -> float:
+        if self._order.interval_ps:
+            return self._order.interval_ps
+        if self._request.topology is None:
+            raise InputError(f"{file.name} does not say how far apart its frames are. Give --frame-interval.")
+        if file not in self._intervals_ps:
+            with self._open(file, 1) as trajectory:
+                self._intervals_ps[file] = trajectory.interval_ps
+        return self._intervals_ps[file]
+
+    def _fit_interval(self, file: InputFile) -> tuple[int, int, list[str]]:
+        """The stride, the spacing, and notes. Frames closer than the campaign's are thinned to match."""
+        own_ps = self._own_interval_ps(file)
+        stride = self._order.stride or max(1, round(self.interval_ps / own_ps))
+        spacing = max(1, round(own_ps * stride / self.interval_ps))
+        if (
+            abs(own_ps * stride / self.interval_ps / spacing - 1) > SAME_INTERVAL
+            or max(stride, spacing) > 10**9
+        ):
             raise InputError(
-                f"{file.name} has a frame every {format_time(own_ps)}, which a stride of {self.stride} does not "
+                f"{file.name} has a frame every {format_time(own_ps)}, which a stride of {stride} does not "
                 f"bring to a multiple of the {format_time(self.interval_ps)} between the campaign's other frames. "
                 "Use another stride, or a campaign whose sampling.frame_interval suits every file."
             )
-        thinned = self.stride > 1 and self._order.stride is None
-        self.notes = [f"One frame in {self.stride} of {file.name} is used, to match the others."] * thinned
+        thinned = stride > 1 and self._order.stride is None
+        return (
+            stride,
+            spacing,
+            [f"One frame in {stride} of {file.name} is used, to match the others."] * thinned,
+        )
