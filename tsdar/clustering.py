@@ -18,7 +18,9 @@ class Microstates:
 def cluster(points: np.ndarray, count: int, rng: np.random.Generator, refinements: int = 2) -> Microstates:
     """k-centres, then a few steps of k-means, which draw the centres in from stray frames."""
     sample = points[evenly(len(points), SAMPLE_SIZE)]
-    centres = _farthest_points(sample, count, rng)
+    first = sample[int(rng.integers(len(sample)))]
+    others, _ = farthest_points(sample, ((sample - first) ** 2).sum(axis=1), 0.0, count - 1)
+    centres = np.vstack([first, sample[others]])
     for _ in range(refinements):
         labels = nearest(sample, centres)
         sizes = np.bincount(labels)
@@ -43,13 +45,16 @@ def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.maximum((first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1) - 2 * first @ second.T, 0)
 
 
-def _farthest_points(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def farthest_points(
+    points: np.ndarray, gaps: np.ndarray, radius: float, most: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """k-centres (Gonzalez 1985): add the farthest point until all lie within `radius` of a centre.
+
+    `gaps` holds the squared distances to the centres so far. Returns the new centres and the new gaps.
+    """
     columns = np.ascontiguousarray(points.T)
-    chosen = [int(rng.integers(len(points)))]
-    gaps = np.full(len(points), np.inf, dtype=points.dtype)
-    while len(chosen) < count:
-        np.minimum(gaps, ((columns - columns[:, chosen[-1], None]) ** 2).sum(axis=0), out=gaps)
-        if gaps.max() == 0:
-            break
+    chosen: list[int] = []
+    while len(chosen) < most and gaps.max(initial=0) > radius**2:
         chosen.append(int(gaps.argmax()))
-    return points[chosen]
+        gaps = np.minimum(gaps, ((columns - columns[:, chosen[-1], None]) ** 2).sum(axis=0))
+    return np.array(chosen, np.intp), gaps

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tsdar.clustering import farthest_points, nearest
 from tsdar.records import Record
 
 DIMENSIONS = 6
@@ -44,7 +45,7 @@ class Microstates(Record):
         axes = np.linalg.eigh(lagged + lagged.T)[1][:, ::-1][:, :DIMENSIONS].astype(np.float32)
         points = (now - origin) @ axes
         cells = int(np.clip(frames // FRAMES_PER_CELL, 2, CELLS))
-        _, gaps = _farthest_points(points, np.full(len(points), np.inf, np.float32), 0.0, cells)
+        _, gaps = farthest_points(points, np.full(len(points), np.inf, np.float32), 0.0, cells)
         radius = max(float(np.sqrt(gaps.max())), 1e-6)
         return cls(origin=origin, axes=axes, radius=radius, centres=now[:0], tallies=np.zeros((0, 4)))
 
@@ -78,7 +79,7 @@ class Microstates(Record):
         points = self.project(features)
         cells, gaps = self._nearest(points)
         outside = np.flatnonzero(gaps > self.radius**2)
-        opened, _ = _farthest_points(
+        opened, _ = farthest_points(
             points[outside], gaps[outside], self.radius, MAX_CELLS - len(self.centres)
         )
         grown = self.model_copy(update={"centres": np.concatenate([self.centres, features[outside[opened]]])})
@@ -93,22 +94,5 @@ class Microstates(Record):
         if not len(self.centres):
             return np.zeros(len(points), np.intp), np.full(len(points), np.inf, np.float32)
         centres = self.project(self.centres)
-        closeness = points @ centres.T
-        closeness -= (centres**2).sum(axis=1) / 2
-        cells = closeness.argmax(axis=1)
+        cells = nearest(points, centres)
         return cells, ((points - centres[cells]) ** 2).sum(axis=1)
-
-
-def _farthest_points(
-    points: np.ndarray, gaps: np.ndarray, radius: float, most: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """k-centres (Gonzalez 1985): add the farthest point until all lie within `radius` of a centre.
-
-    `gaps` holds the squared distances to the centres so far. Returns the new centres and the new gaps.
-    """
-    columns = np.ascontiguousarray(points.T)
-    chosen: list[int] = []
-    while len(chosen) < most and gaps.max(initial=0) > radius**2:
-        chosen.append(int(gaps.argmax()))
-        gaps = np.minimum(gaps, ((columns - columns[:, chosen[-1], None]) ** 2).sum(axis=0))
-    return np.array(chosen, np.intp), gaps

@@ -42,7 +42,7 @@ def download(api, url, path, **query):
     response = api.get(url, params=query)
     assert response.is_success, response.text
     path.write_bytes(response.content)
-    return path
+    return str(path)
 
 
 def test_only_the_probes_and_the_docs_answer_without_the_token(api):

@@ -102,9 +102,6 @@ class Engine:
         return end
 
     def minimise(self, most_iterations: int, pulse: Callable[[], None]) -> Snapshot:
-        """The result holds its constraints only roughly, until the next `start`."""
-        # The minimiser stands in for constraints with springs. Stiff ones cost it up to four times the work.
-        self._integrator.setConstraintTolerance(2e-3)
         with _blow_ups():
             for done in range(0, most_iterations, 50):
                 openmm.LocalEnergyMinimizer.minimize(

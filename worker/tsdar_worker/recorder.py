@@ -14,6 +14,7 @@ from tsdar_worker import xtc
 from tsdar_worker.messages import Snapshot, StoredPiece
 from tsdar_worker.prepared import Topology
 
+XTC_DECIMALS = 3
 PIECE_BYTES = 32 * 2**20
 # Solvent is most of the bytes. It is kept every few frames: the more atoms, the more rarely.
 ATOMS_PER_SKIPPED_FRAME = 2000
@@ -50,6 +51,8 @@ class Recorder:
         """
         has_solvent = xyz.shape[1] > len(self.topology.solute)
         solute = self._solute(xyz)
+        if self.keep_coordinates:
+            solute = solute.round(XTC_DECIMALS)  # so that a downloaded frame has exactly its stored score
         features = self._compute(solute, boxes)
         whole = np.full(len(xyz), can_seed)
         if has_solvent:

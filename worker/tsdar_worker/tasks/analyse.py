@@ -48,7 +48,8 @@ def run(job: "Job", packed_order: bytes) -> Analysis:
         previous = Analysis.unpack(job.link.blob(order.campaign_id, order.previous_blob))
     cache_key = (order.campaign_id, order.model_version)
     sample = _samples.pop(cache_key, [])
-    alive = WeakValueDictionary({piece.key: piece for piece in sample})
+    alive: WeakValueDictionary[FrameId, Piece] = WeakValueDictionary()
+    alive.update((piece.key, piece) for piece in sample)
 
     analysis, _samples[cache_key] = analyse(
         new=_Stream(job, order.campaign_id, order.new, alive),

@@ -86,20 +86,23 @@ class _Reader:
         stride, spacing, notes = self._fit_interval(file)
         seed = order.seed and (*order.seed, math.nan)
 
+        seedable = True
+
         def pieces() -> Iterator[StoredPiece]:
             nonlocal seedable
             at_once = recorder.frames_per_piece
             for index, (xyz, boxes) in enumerate(
                 trajectory.chunks(at_once, solute_only=file.path is not None)
             ):
-                seedable &= boxes is not None or not (traits.periodic and traits.can_simulate)
+                seedable &= trajectory.whole and (
+                    boxes is not None or not (traits.periodic and traits.can_simulate)
+                )
                 key, parent = (number, index * at_once), None if index else seed
                 yield recorder.record(
                     key, xyz, boxes, parent, seedable, spacing=spacing, follows_parent=False
                 )
 
         with self._open(file, stride) as trajectory:
-            seedable = trajectory.whole
             segment = self._keep(number, pieces(), trajectory.frames, stride, spacing)
         notes += trajectory.notes
         if not seedable:
