@@ -21,7 +21,9 @@ from dask.system import CPU_COUNT
 from openmm import app
 
 from tsdar_server.cli.inputs import read_inputs
+from tsdar_worker import xtc
 from tsdar_worker.engine import STEPS_PER_VOLUME_MOVE
+from tsdar_worker.messages import Snapshot
 from tsdar_worker.systems.prepare import prepare_system
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "alanine-dipeptide"
@@ -29,7 +31,7 @@ TSDAR = Path(sys.executable).with_name("tsdar")
 BASELINE_S = 15
 
 
-def plain_script(prepared, platform=None, barrier=None):
+def plain_script(prepared, start, platform=None, barrier=None):
     """ns/day of integrator.step alone. With no platform given, everything is OpenMM's default."""
     system = openmm.XmlSerializer.deserialize(prepared.system_xml)
     if prepared.boxes is not None:
@@ -37,8 +39,10 @@ def plain_script(prepared, platform=None, barrier=None):
     integrator = openmm.LangevinMiddleIntegrator(300, 1, 0.002)
     chosen = platform and openmm.Platform.getPlatformByName(platform)
     simulation = app.Simulation(prepared.topology.to_openmm(), system, integrator, chosen)
-    simulation.context.setPositions(prepared.positions[0])
-    simulation.minimizeEnergy(maxIterations=20)
+    if start.box is not None:
+        simulation.context.setPeriodicBoxVectors(*start.box)
+    simulation.context.setPositions(start.positions)
+    simulation.context.applyConstraints(1e-6)
     simulation.context.setVelocitiesToTemperature(300)
     if barrier:
         barrier.wait()
@@ -55,10 +59,10 @@ def in_fresh_processes(count, *arguments):
         return sum(pool.starmap(plain_script, [(*arguments, manager.Barrier(count))] * count))
 
 
-def bare_steps_in_every_slot(prepared):
+def bare_steps_in_every_slot(prepared, start):
     os.environ["OPENMM_CPU_THREADS"] = "1"
     platforms = ["CPU", "Reference"] if len(prepared.topology.atoms) < 1000 else ["CPU"]
-    best = max(in_fresh_processes(CPU_COUNT, prepared, platform) for platform in platforms)
+    best = max(in_fresh_processes(CPU_COUNT, prepared, start, platform) for platform in platforms)
     del os.environ["OPENMM_CPU_THREADS"]
     return best
 
@@ -76,14 +80,23 @@ def campaign(given, budget, out):
     return simulated_ps / 1000 / (last - first) * 86400, first - launched
 
 
+def middle_frame(out):
+    """Where the baselines start, so that their water is as dense as the campaign's: a step's cost depends on it."""
+    with closing(sqlite3.connect(out / "tsdar.db")) as database:
+        stored = database.execute("SELECT coalesce(whole, solute) FROM pieces ORDER BY segment").fetchall()
+    xyz, boxes = xtc.decode(stored[len(stored) // 2][0], [0])
+    return Snapshot(positions=xyz[0].astype(float), box=None if boxes is None else boxes[0].astype(float))
+
+
 def compare(name, given, budget, scratch):
     inputs = read_inputs([given], {})
     (folder := scratch / f"{name}-files").mkdir()
     for path in inputs.files.values():
         shutil.copy(path, folder)
     prepared = prepare_system(folder, inputs.spec.system)
-    plain, bare = in_fresh_processes(1, prepared, None), bare_steps_in_every_slot(prepared)
     ours, start_s = campaign(given, budget, scratch / name)
+    start = middle_frame(scratch / name)
+    plain, bare = in_fresh_processes(1, prepared, start, None), bare_steps_in_every_slot(prepared, start)
     print(f"{name}: {len(prepared.topology.atoms):,} atoms, {budget}, {CPU_COUNT} slots")
     print(f"  campaign                {ours:10,.1f} ns/day; first segment after {start_s:.1f} s")
     print(f"  plain OpenMM script     {plain:10,.1f} ns/day; the campaign is {ours / plain:.2f} times that")
@@ -106,16 +119,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=["vacuum", "solvated"])
     parser.add_argument("--solvated-input", type=Path, help="default: the example's molecule, in water")
+    parser.add_argument("--keep", help="an empty folder to leave the campaigns in")
     options = parser.parse_args()
     print(f"tsdar --help: {help_seconds():.2f} s")
     with tempfile.TemporaryDirectory() as scratch:
+        scratch = options.keep or scratch
         if "vacuum" in options.cases:
             compare("vacuum", EXAMPLE / "campaign.toml", "40 ns", Path(scratch))
         if "solvated" in options.cases:
             compare(
                 "solvated",
                 options.solvated_input or EXAMPLE / "alanine-dipeptide.pdb",
-                "100 ps",
+                "60 ps",
                 Path(scratch),
             )
 

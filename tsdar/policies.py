@@ -12,7 +12,7 @@ from tsdar.payoff import MEMORY_FRAMES
 
 # Any frame of a segment trains the network. Each is valued as finding this many new microstates, and at more
 # as the campaign ages: new microstates never run out, but lie ever higher up the walls.
-WORTH_OF_A_FRAME = 0.004
+WORTH_OF_A_FRAME = 0.006
 REFINING_SHARES = (0.25, 0.5)  # least and most, once a barrier has been crossed
 MOST_WALKING = 0.75  # of the exploring seeds
 # Seeds are drawn, not simply ranked, because several bundles are seeded before the first of them reports.

@@ -10,7 +10,7 @@ import numpy as np
 from tsdar.microstates import Microstates
 from tsdar.records import Record
 
-MOVES_PER_FRAME = 5
+MOVES_PER_FRAME = 4
 GREED = 4  # a move to a cell with twice the visits is kept once in 2⁴ times
 UNVISITED = 0.5 / MOVES_PER_FRAME
 

@@ -48,11 +48,12 @@ def stored_frame(
     """With its solvent, if that is wanted and was kept. `segment` must be finished."""
     from tsdar_worker import xtc
 
-    piece = pieces.holding(session, campaign.id, segment, frame)
-    if solvent and frame in piece.whole_frames and piece.whole is not None:
-        xyz, boxes = xtc.decode(piece.whole, [piece.whole_frames.index(frame)])
-    elif piece.solute is not None:
-        xyz, boxes = xtc.decode(piece.solute, [frame - piece.first_frame])
+    first_frame, whole_frames, solute = pieces.solute_around(session, campaign.id, segment, frame)
+    if solvent and frame in whole_frames:
+        whole = pieces.holding(session, campaign.id, segment, frame).whole
+        xyz, boxes = xtc.decode(whole or b"", [whole_frames.index(frame)])
+    elif solute is not None:
+        xyz, boxes = xtc.decode(solute, [frame - first_frame])
     else:
         return _frame_in_place(session, campaign, segment, frame, solvent)
     return Snapshot(positions=xyz[0], box=None if boxes is None else boxes[0])

@@ -128,11 +128,14 @@ class Engine:
     def _snapshot(self) -> Snapshot:
         assert self._context is not None
         state = self._context.getState(positions=True)
-        positions = state.getPositions(asNumpy=True)._value
+        positions = np.empty(self.given[0].positions.shape)
+        state._getVectorAsNumpy(
+            openmm.State.Positions, positions
+        )  # getPositions' units cost a small system a step
         if not np.abs(positions).max() < FARTHEST_NM:  # false for NaN too, which Reference returns silently
             raise BlowUp("the coordinates are no longer finite")
         box = state.getPeriodicBoxVectors(asNumpy=True)._value if self._periodic else None
-        return Snapshot.model_construct(positions=positions, box=box)
+        return Snapshot(positions=positions, box=box)
 
     def _new_integrator(self) -> openmm.Integrator:
         dynamics, settings = self._dynamics, self._settings

@@ -1,6 +1,7 @@
 """The `tsdar` command. Each command imports what it needs when it runs, which keeps --help instant."""
 
 import gc
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -106,6 +107,7 @@ def serve(
 
 def main() -> None:
     """Exit status: 0 done, 2 bad input, 1 anything else."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle, its threads spin on the slots' cores
     try:
         app()
     except InputError as error:

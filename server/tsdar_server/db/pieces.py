@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from sqlalchemy import Select, and_, select, tuple_
+from sqlalchemy import Select, and_, bindparam, select, tuple_
 from sqlalchemy.orm import Session
 
 from tsdar.pieces import FrameId
@@ -16,14 +16,27 @@ def row_of(campaign_id: str, piece: StoredPiece) -> PieceRow:
     return PieceRow(campaign_id=campaign_id, **dict(piece))
 
 
+_HOLDING = (
+    select(PieceRow)
+    .where(PieceRow.campaign_id == bindparam("campaign_id"), PieceRow.segment == bindparam("segment"))
+    .where(PieceRow.first_frame <= bindparam("frame"))
+    .order_by(PieceRow.first_frame.desc())
+    .limit(1)
+)
+_SOLUTE = _HOLDING.with_only_columns(PieceRow.first_frame, PieceRow.whole_frames, PieceRow.solute)
+
+
 def holding(session: Session, campaign_id: str, segment: int, frame: int) -> PieceRow:
     """The piece that holds a frame of a finished segment."""
-    query = (
-        select(PieceRow)
-        .filter_by(campaign_id=campaign_id, segment=segment)
-        .where(PieceRow.first_frame <= frame)
-    )
-    return session.scalars(query.order_by(PieceRow.first_frame.desc()).limit(1)).one()
+    return session.scalars(_HOLDING, {"campaign_id": campaign_id, "segment": segment, "frame": frame}).one()
+
+
+def solute_around(
+    session: Session, campaign_id: str, segment: int, frame: int
+) -> tuple[int, list[int], bytes | None]:
+    """That piece's first frame, whole frames and solute. It runs for every seed, so it builds no object."""
+    keys = {"campaign_id": campaign_id, "segment": segment, "frame": frame}
+    return tuple(session.connection().execute(_SOLUTE, keys).one())
 
 
 def stored(row: PieceRow) -> StoredPiece:

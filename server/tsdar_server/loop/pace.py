@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from tsdar_server import campaigns, systems
 from tsdar_server.db.tables import CampaignRow
 
-BUNDLE_S = 2.0  # long enough to outlast a task's overhead, short enough for seeds to follow results
-MOST_SEGMENTS_PER_BUNDLE = 32
+BUNDLE_S = 3.0  # long enough to outlast a task's overhead, short enough for seeds to follow results
+MOST_SEGMENTS_PER_BUNDLE = 48
 ANALYSIS_S = 6.0
 DYNAMICS_PER_ANALYSIS = 5
 FIRST_ROUND_SEGMENTS = 8
