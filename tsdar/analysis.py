@@ -108,8 +108,11 @@ def _findings(
 
     def at_the_passes(rows: np.ndarray) -> list[FoundFrame]:
         features = {trajectory: sample[trajectory].features() for trajectory in set(rows[:, 0].tolist())}
-        cells = microstates.assign(np.stack([features[trajectory][row] for trajectory, row in rows.tolist()]))
-        return [found(*row) for row in rows[microstates.low_lying(cells)].tolist()]
+        points = np.stack([features[trajectory][row] for trajectory, row in rows.tolist()])
+        # A walker that stands still leaves the same structure under several frame numbers.
+        firsts = np.sort(np.unique(points, axis=0, return_index=True)[1])
+        low = microstates.low_lying(microstates.assign(points[firsts]))
+        return [found(*row) for row in rows[firsts[low]].tolist()]
 
     return Findings(
         vamp2=result.vamp2,

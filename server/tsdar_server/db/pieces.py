@@ -36,7 +36,8 @@ def solute_around(
 ) -> tuple[int, list[int], bytes | None]:
     """That piece's first frame, whole frames and solute. It runs for every seed, so it builds no object."""
     keys = {"campaign_id": campaign_id, "segment": segment, "frame": frame}
-    return tuple(session.connection().execute(_SOLUTE, keys).one())
+    first_frame, whole_frames, solute = session.connection().execute(_SOLUTE, keys).one()
+    return first_frame, whole_frames, solute
 
 
 def stored(row: PieceRow) -> StoredPiece:

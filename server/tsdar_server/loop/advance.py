@@ -45,7 +45,7 @@ def advance(session: Session, campaign: CampaignRow, capacity: Capacity, frontie
         bundles.retry_failures(session, campaign, result, frontiers)
         if campaign.status != "running":
             return
-        if pace and campaign.planned_frames < pace.budget_frames and rounds.due(session, campaign, pace):
+        if pace and rounds.due(session, campaign, pace):
             rounds.start(session, campaign, pace.analysis_delay(campaign.segments))
 
 

@@ -56,9 +56,10 @@ def due(session: Session, campaign: CampaignRow, pace: Pace) -> bool:
     if last is not None and last.number != campaign.round:
         return False
     analysed = last.frames if last else 0
-    return campaign.taken_frames - analysed >= min(
-        pace.frames_between_rounds(analysed), _sample_frames(campaign)
-    )
+    gap = min(pace.frames_between_rounds(analysed), _sample_frames(campaign))
+    # So near the end, a new model would seed too little to pay for itself. The last round follows anyway.
+    worthwhile = pace.budget_frames - campaign.planned_frames > gap / 2
+    return worthwhile and campaign.taken_frames - analysed >= gap
 
 
 def start(session: Session, campaign: CampaignRow, delay: int) -> None:
