@@ -55,10 +55,12 @@ def msm_committor(
     data.pairs(check_whole_number("lag", lag, 1))
     if not np.shape(source) == np.shape(sink) == (data.n_features,):
         raise InputError(f"source and sink must each be one frame of {data.n_features} features.")
+    n_microstates = check_whole_number("n_microstates", n_microstates, 2)
+    core_size = check_whole_number("core_size", core_size, 1)
     frames, mean, scale = _standardised(data)
     microstates = cluster(frames, n_microstates, np.random.default_rng(random_seed), refinements=0)
     counts = TransitionCountEstimator(lag, "sliding").fit_fetch(
-        data.split(microstates.labels.astype(np.int32))
+        [labels for labels in data.split(microstates.labels.astype(np.int32)) if len(labels) > lag]
     )
     connected = counts.submodel_largest()
     model = MaximumLikelihoodMSM(reversible=False).fit_fetch(connected)

@@ -61,6 +61,8 @@ class Batches:
     """
 
     def __init__(self, loader: Any, like: Tensor) -> None:
+        if isinstance(loader, Iterator):
+            raise InputError("This loader can be read only once. Give a DataLoader, or a list of batches.")
         self.loader, self.like = loader, like
         self.lag: int | None = None
         if _is_plain(loader):
@@ -71,6 +73,13 @@ class Batches:
                 self.starts = torch.from_numpy(dataset.starts[chosen]).to(like.device)
 
     def __iter__(self) -> Iterator[Tensor]:
+        batches = self._batches()
+        if (first := next(batches, None)) is None:
+            raise InputError("A loader gives no batch. Check its dataset, batch_size and drop_last.")
+        yield first
+        yield from batches
+
+    def _batches(self) -> Iterator[Tensor]:
         if self.lag is None:
             yield from (join_pair(pair, self.like) for pair in self.loader)
             return
@@ -84,8 +93,6 @@ class Batches:
         """One batch of at most about `count` pairs, from all over the data."""
         batches = len(self.loader) if hasattr(self.loader, "__len__") else 1
         kept = [batch.unflatten(0, (2, -1))[:, : -(-count // batches)].clone() for batch in self]
-        if not kept:
-            raise InputError("The loader gives no batch. Check its dataset, batch_size and drop_last.")
         return torch.cat(kept, dim=1).flatten(0, 1)
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tsdar.calibration import Barrier
-from tsdar.kinetics import MIN_GAP, Kinetics, count_states, gaps
+from tsdar.kinetics import MAX_STATES, MIN_GAP, Kinetics, count_states, gaps
 from tsdar.lagged_data import Trajectories
 from tsdar.markov_model import MarkovModel
 from tsdar.sampling_plan import SamplingPlan
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 NEAR_GAP = 2.5
 FEW_VISITS = 20
+MOST_SUGGESTED_STATES = 32
 
 
 def chosen_lag(lag: int) -> str:
@@ -33,9 +34,15 @@ def number_of_states(model: MarkovModel, lag: int, n_states: int, chosen: bool) 
     shown = ", ".join(f"{lag * timescale:.3g}" for timescale in model.timescales[: n_states + 1])
     timescales = f"the slowest implied timescales ({shown} frames)"
     ratios = gaps(model, lag)
+    found = count_states(model, lag, MOST_SUGGESTED_STATES)
     if not chosen:
-        found = count_states(model, lag)
         return f"The number of states was set to {n_states}; {timescales} would give {found}."
+    if found > MAX_STATES:
+        return (
+            f"A gap in the implied timescales suggests {found} states, but no more than {MAX_STATES} are "
+            f"chosen from the data, so this fit has {n_states}. Set the number of states to see the others, "
+            "or leave out features whose slow motions do not matter."
+        )
     if n_states == 1:
         return f"One state, no barrier crossed yet: {timescales} show no lasting second state."
     sentence = (

@@ -43,6 +43,10 @@ def fit(
     if n_states is not None:
         n_states = check_whole_number("n_states", n_states, 1)
     _check_enough(data, lag or 1, n_states or 1)
+    if not isinstance(warm_start, TrainedModel | None):
+        raise InputError(
+            f"warm_start is a {type(warm_start).__name__}. Give a TrainedModel, such as a result's `model`."
+        )
     if warm_start is not None and warm_start.n_features != data.n_features:
         raise InputError(
             f"warm_start was trained on {warm_start.n_features} features, and the trajectories have "
@@ -70,6 +74,7 @@ def fit(
                 "Ask for fewer states, or leave their number to be chosen."
             )
         count -= 1
+        said.append(f"The number of states was lowered to {count}.")
     return _one_state(data, lag, kinetics, said)
 
 

@@ -51,15 +51,15 @@ def resolved_timescales(model: MarkovModel, lag: int) -> np.ndarray:
     return np.clip(np.append(model.timescales, np.zeros(MAX_STATES)), 0.5, slowest)
 
 
-def gaps(model: MarkovModel, lag: int) -> np.ndarray:
+def gaps(model: MarkovModel, lag: int, most: int = MAX_STATES) -> np.ndarray:
     """Entry k is the ratio of timescale k to the next."""
-    timescales = resolved_timescales(model, lag)[:MAX_STATES]
+    timescales = resolved_timescales(model, lag)[:most]
     return timescales[:-1] / timescales[1:]
 
 
-def count_states(model: MarkovModel, lag: int) -> int:
+def count_states(model: MarkovModel, lag: int, most: int = MAX_STATES) -> int:
     """One more than the number of timescales above the last clear gap."""
-    for n_states in np.flatnonzero(gaps(model, lag) >= MIN_GAP)[::-1] + 2:
+    for n_states in np.flatnonzero(gaps(model, lag, most) >= MIN_GAP)[::-1] + 2:
         stays = np.bincount(model.memberships(n_states).argmax(axis=1), model.visits, n_states)
         relaxation = max(resolved_timescales(model, lag)[n_states - 1], 1)
         if stays.min() >= max(MIN_STAY * relaxation * lag, MIN_STATE_FRAMES):

@@ -27,6 +27,8 @@ def chunks(array: np.ndarray) -> Iterator[np.ndarray]:
 
 def check_features(values: Any, name: str) -> np.ndarray:
     """`values` as a finite (frames, features) array. A vector is one feature."""
+    if hasattr(values, "detach"):  # a torch tensor, which may be on a GPU or part of a graph
+        values = values.detach().cpu()
     try:
         array = np.asarray(values)
     except (ValueError, TypeError) as error:
@@ -38,7 +40,7 @@ def check_features(values: Any, name: str) -> np.ndarray:
     if array.ndim != 2 or array.shape[1] == 0:
         raise InputError(
             f"{name} has shape {array.shape}, not (frames, features). "
-            "Give a list with one such array for each trajectory, and turn coordinates into features first."
+            "Each trajectory is one such array, and coordinates must be turned into features first."
         )
     if array.size and not (np.isfinite(array.min()) and np.isfinite(array.max())):  # makes no copy
         frame, feature = np.argwhere(~np.isfinite(array))[0]
@@ -78,7 +80,7 @@ class Trajectories:
     """Trajectories of shape (frames, features), held without a copy."""
 
     def __init__(self, trajectories: Sequence[Any] | np.ndarray) -> None:
-        if getattr(trajectories, "ndim", None) in (1, 2) and np.asarray(trajectories).dtype != object:
+        if getattr(trajectories, "ndim", None) in (0, 1, 2) and getattr(trajectories, "dtype", None) != "O":
             trajectories = [trajectories]
         if isinstance(trajectories, str | bytes) or not hasattr(trajectories, "__iter__"):
             raise InputError(f"Expected a list of (frames, features) arrays, not {trajectories!r}.")

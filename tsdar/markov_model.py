@@ -11,6 +11,8 @@ from scipy.sparse.csgraph import connected_components
 from tsdar.clustering import Microstates, squared_distances
 from tsdar.lagged_data import Pairs
 
+UNSEEN_MOVES = 1e-3  # that tie a microstate in no pair to its neighbour, too few to slow any process
+
 
 @dataclass(frozen=True)
 class MarkovModel:
@@ -86,6 +88,10 @@ def _connected(counts: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """Adds one move wherever none was seen, so a set never left lives as long as it has been watched."""
     counts = counts.copy()
     distances = squared_distances(centres, centres)
+    # Trajectories shorter than the lag say nothing of kinetics. Chained together, they would be a slow process.
+    seen = (counts + counts.T).any(axis=1)
+    unseen, neighbours = np.flatnonzero(~seen), np.where(seen, distances[~seen], np.inf).argmin(axis=1)
+    counts[unseen, neighbours] = counts[neighbours, unseen] = UNSEEN_MOVES
     while True:
         n_islands, island = connected_components(counts, directed=False)
         if n_islands == 1:

@@ -4,6 +4,7 @@ import builtins
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -41,7 +42,6 @@ class Standardise(nn.Module):
         self.register_buffer("is_set", torch.tensor(False))
 
     def set_from(self, frames: Tensor) -> None:
-        self.check_width(frames.shape[1])
         if not self.is_set:
             deviation, self.mean = torch.std_mean(frames, dim=0)
             self.gain = torch.where(deviation > 0, 1 / deviation, 1)
@@ -143,7 +143,7 @@ class TSDAR:
                 raise InputError(f"{name} is {given}, but the lobe was built with {actual}.")
         if optimizer not in OPTIMIZERS:
             raise InputError(f"optimizer must be one of {', '.join(OPTIMIZERS)}, not {optimizer!r}.")
-        self._new_optimizer = lambda: OPTIMIZERS[optimizer](lobe.parameters(), lr=learning_rate)
+        self._new_optimizer = partial(OPTIMIZERS[optimizer], list(lobe.parameters()), lr=learning_rate)
         score = VAMPLoss(epsilon, mode, symmetrized).score
         self._trainer = Trainer(
             lobe, [self._new_optimizer()], score, proto_update_factor, scaling_temperature
@@ -154,6 +154,7 @@ class TSDAR:
         self._steps: list[tuple[Tensor, Tensor]] = []
         self._validations: list[tuple[float, float, np.ndarray]] = []
         self.saved_models: list[TSDARModel] = []
+        self._save_models = self.saved_models  # the name that the authors' training script reads
         self.notes: list[str] = []
 
     @property
@@ -181,7 +182,7 @@ class TSDAR:
     def partial_fit(self, data: Sequence[Any]) -> Self:
         """One step on a batch `(at t, at t + lag)`."""
         frames = join_pair(data, self.lobe.head.weight)
-        self._check_size(frames)
+        self._check_batch(frames)
         self.lobe.standardise.set_from(frames)
         self._step(frames)
         return self
@@ -198,7 +199,7 @@ class TSDAR:
         held_out = None if validation_loader is None else Batches(validation_loader, self.lobe.head.weight)
         self._lag = batches.lag or self._lag
         sample = batches.sample(SAMPLED_PAIRS)
-        self._check_size(sample)
+        self._check_batch(sample)
         self.lobe.standardise.set_from(sample)
         epochs = range(check_whole_number("n_epochs", n_epochs, 0))
         for _ in progress(epochs, desc="epoch", total=n_epochs, leave=False) if progress else epochs:
@@ -238,11 +239,12 @@ class TSDAR:
         """Leaves out a last batch of a few pairs, which any network would fit perfectly."""
         for index, frames in enumerate(batches):
             if index == 0:
-                self._check_size(frames)
+                self._check_batch(frames)
             if len(frames) // 2 > 2 * self.lobe.n_states:
                 yield frames
 
-    def _check_size(self, frames: Tensor) -> None:
+    def _check_batch(self, frames: Tensor) -> None:
+        self.lobe.standardise.check_width(frames.shape[1])
         if len(frames) // 2 <= 2 * self.lobe.n_states:
             raise TooLittleData(
                 f"A batch of {len(frames) // 2} pairs cannot give a VAMP-2 score for {self.lobe.n_states} "
@@ -301,8 +303,7 @@ def _placed(lobe: TSDARLayer, device: str | torch.device | None, dtype: DTypeLik
 
 
 def _trajectories(data: Any) -> Trajectories:
-    arrays = data if isinstance(data, list | tuple) else [data]
-    return Trajectories([each.numpy(force=True) if isinstance(each, Tensor) else each for each in arrays])
+    return Trajectories(data if isinstance(data, list | tuple) else [data])
 
 
 def _shaped_like(data: Any, arrays: list[np.ndarray]) -> Any:

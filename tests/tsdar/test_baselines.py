@@ -39,3 +39,12 @@ def test_vampnet_entropy_is_low_in_clear_wells_and_high_between_them(hopping):
     probe = np.column_stack([np.linspace(0, 1, 21), np.zeros(21)])
     entropy = vampnet_entropy([data.features, probe], lag=1, n_states=2, steps=300)[1]
     assert 0 <= entropy.min() <= max(entropy[0], entropy[-1]) < entropy.max() / 2 <= np.log(2) / 2 + 1e-6
+
+
+def test_the_msm_committor_passes_over_trajectories_without_a_pair(hopping):
+    features = hopping(2, 5000).features
+    ends = np.array([[0.0, 0], [1, 0]])
+    _, at_ends, empty = msm_committor([features, ends, features[:0]], 2, *ends, n_microstates=30)
+    assert (at_ends.tolist(), len(empty)) == ([0, 1], 0)
+    with pytest.raises(InputError, match="core_size must be"):
+        msm_committor([features], 2, *ends, core_size=0)

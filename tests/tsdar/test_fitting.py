@@ -119,6 +119,28 @@ def test_six_states_are_counted(hopping):
     assert purity(result.states[0], data.wells) > 0.99
 
 
+def test_more_states_than_are_ever_chosen_are_not_called_one_basin(hopping):
+    notes = " ".join(tsdar.fit([hopping(9, 60_000, 0.01).features]).notes)
+    assert "suggests 9 states" in notes
+    assert "no barrier" not in notes
+
+
+@pytest.mark.parametrize(("n_frames", "settings"), [(1, {}), (3, {"lag": 5, "n_states": 2})])
+def test_distant_trajectories_shorter_than_the_lag_hide_no_state(hopping, n_frames, settings):
+    data = hopping(2, 4000)
+    strays = [data.features[i : i + n_frames] + np.array([0, 9]) for i in range(200)]
+    result = tsdar.fit([data.features, *strays], **settings)
+    assert result.n_states == 2
+    assert purity(result.states[0], data.wells) > 0.99
+
+
+def test_a_tensor_that_is_part_of_a_graph_is_read_as_its_values(hopping):
+    import torch
+
+    data = hopping(2, 4000)
+    assert purity(tsdar.fit(torch.tensor(data.features, requires_grad=True)).states[0], data.wells) > 0.99
+
+
 @pytest.mark.parametrize("n_features", [2, 100])
 def test_a_state_with_a_thousandth_of_the_frames_is_found(hopping, n_features):
     data = hopping(2, 60_000, 0.002)
@@ -252,6 +274,8 @@ NOISE = np.random.default_rng(0).normal(size=(100, 2))
         ([np.zeros((100, 4, 3))], {}, InputError, "not \\(frames, features\\)"),
         ([[[1, 2], [3]]], {}, InputError, "rectangular"),
         ([np.array([["a"]] * 50)], {}, InputError, "real numbers"),
+        (np.array(1.0), {}, InputError, "has shape \\(\\)"),
+        ([NOISE], {"warm_start": "model.safetensors"}, InputError, "Give a TrainedModel"),
         ("run.npy", {}, InputError, "Expected a list"),
         ([np.arange(100) // 50], {"n_states": 3}, InputError, "only 2 distinct"),
     ],

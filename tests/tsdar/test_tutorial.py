@@ -1,3 +1,4 @@
+import pickle
 from itertools import pairwise
 
 import numpy as np
@@ -114,7 +115,7 @@ def test_any_loader_and_any_setting_trains(hopping, settings):
     loader = DataLoader(list(pairwise(features)), batch_size=200, shuffle=True)
     estimator = TSDAR(TSDARLayer([2, 16, 2], 2), save_model_interval=2, **settings).fit(loader, 4, loader)
     assert 1.9 < estimator.validation_vamp[-1] <= 2
-    assert len(estimator.saved_models) == 2
+    assert len(estimator.saved_models) == len(estimator._save_models) == 2
 
 
 def test_partial_fit_learns_and_a_fetched_model_stays_as_it_was(hopping):
@@ -161,3 +162,23 @@ def test_settings_that_cannot_work_say_why(data):
         TSDAR(lobe).partial_fit((torch.full((50, 2), torch.nan), torch.zeros(50, 2)))
     with pytest.raises(InputError, match="return_type"):
         TSDAR(lobe).fetch_model().transform(data, "logits")
+
+
+def test_loaders_that_cannot_work_say_why(data):
+    def loader(features):
+        return DataLoader(Preprocessing().create_dataset(features, 1), 500)
+
+    good, estimator = loader(data[0]), TSDAR(TSDARLayer([2, 8, 2], 2), pretrain=9)
+    with pytest.raises(InputError, match="only once"):
+        estimator.fit(iter(good))
+    with pytest.raises(InputError, match="has 1 features"):
+        estimator.fit(good, 1, loader(data[0][:, :1]))
+    with pytest.raises(InputError, match="no batch"):
+        estimator.fit(good, 1, DataLoader(good.dataset[:0], 500))
+
+
+def test_a_pickled_trainer_trains_on_as_the_original_does(data):
+    loader = DataLoader(Preprocessing().create_dataset(data[:5], 1), 500)
+    original = TSDAR(TSDARLayer([2, 8, 2], 2), pretrain=9).fit(loader)
+    copy = pickle.loads(pickle.dumps(original))
+    np.testing.assert_array_equal(copy.fit(loader).training_vamp, original.fit(loader).training_vamp)
