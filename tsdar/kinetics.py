@@ -40,6 +40,7 @@ class Kinetics:
 def survey(data: Trajectories, pairs: Pairs, n_states: int | None, rng: np.random.Generator) -> Kinetics:
     projection = find_projection(data, pairs)
     components = projection.apply(data)
+    projection = projection.with_rare_states(components, pairs)
     count = max(min(len(pairs) // PAIRS_PER_MICROSTATE, MAX_MICROSTATES), 3 * (n_states or 1))
     microstates = cluster(projection.kinetic_map(components), count, rng)
     return Kinetics(projection, components, microstates, estimate_markov_model(microstates, pairs))

@@ -1,6 +1,6 @@
 """The slow linear combinations of the features (TICA), which microstates and the network are built on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,8 @@ MAX_COMPONENTS = 24
 MAX_KINETIC_COMPONENTS = 6  # a few hundred microstates cannot resolve more
 FEW_FEATURES = 8  # up to here all are kept, since a slow process may not be linear in any
 PAIRS_PER_COMPONENT = 20  # with fewer, TICA finds slow processes in noise
+FAR_OUT = 6.0  # standard deviations, which no basin reaches by chance
+MIN_FAR_PAIRS = 20
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,20 @@ class Projection:
     def kinetic_map(self, components: np.ndarray) -> np.ndarray:
         """Coordinates in which distance stands for the time it takes to get there."""
         return components[:, : len(self.kinetic_scales)] * self.kinetic_scales
+
+    def with_rare_states(self, components: np.ndarray, pairs: Pairs) -> "Projection":
+        """Adds to the kinetic map any further component along which frames go far out and stay there.
+
+        A rare state holds little of its component's variance, so TICA ranks it behind motions within a basin.
+        """
+        n_kinetic = len(self.kinetic_scales)
+        rest = components[:, n_kinetic:]
+        if max(rest.max(initial=0), -rest.min(initial=0)) < FAR_OUT:
+            return self
+        far = np.abs(rest) > FAR_OUT
+        lasting = (far[pairs.starts] & far[pairs.ends]).sum(axis=0) >= MIN_FAR_PAIRS
+        added = np.trim_zeros(lasting, "b") * self.kinetic_scales[-1]
+        return replace(self, kinetic_scales=np.append(self.kinetic_scales, added))
 
 
 def project(features: np.ndarray, mean: np.ndarray, matrix: np.ndarray) -> np.ndarray:

@@ -141,12 +141,13 @@ def test_a_tensor_that_is_part_of_a_graph_is_read_as_its_values(hopping):
     assert purity(tsdar.fit(torch.tensor(data.features, requires_grad=True)).states[0], data.wells) > 0.99
 
 
-@pytest.mark.parametrize("n_features", [2, 100])
-def test_a_state_with_a_thousandth_of_the_frames_is_found(hopping, n_features):
+@pytest.mark.parametrize(("n_features", "memory"), [(2, 0), (100, 0), (22, 0.5)])
+def test_a_state_with_a_thousandth_of_the_frames_is_found(hopping, n_features, memory):
     data = hopping(2, 60_000, 0.002)
     rare = np.arange(30_000, 30_060)
     data.features[rare, 1] += 1.5
     noise = np.random.default_rng(0).normal(size=(60_000, n_features - 2))
+    noise[1:] += memory * noise[:-1]
     result = tsdar.fit([np.hstack([data.features, noise])])
     assert result.n_states == 3
     np.testing.assert_array_equal(np.flatnonzero(result.states[0] == result.states[0][rare[0]]), rare)
