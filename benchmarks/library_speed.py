@@ -1,6 +1,6 @@
 """CPU seconds on one thread: tsdar.fit against its peers, and an epoch through the tutorial's classes.
 
-python benchmarks/library_speed.py [fit] [epoch] [--seeds 10]
+python benchmarks/library_speed.py [fit] [epoch] [--seeds 10] [--peers NAME...]
 
 The TS-DAR of adaptivepy-sampling is timed if it can be imported.
 """
@@ -39,7 +39,7 @@ class Race:
 
     def __init__(self, goal: float) -> None:
         self.goal, self.seconds, self.score = goal, 0.0, 0.0
-        self.nearly_seconds = 0.0
+        self.nearly_seconds, self.check_every = 0.0, CHECK_EVERY
         self.lobe: nn.Module
 
     def run(self, train) -> None:
@@ -49,7 +49,7 @@ class Race:
 
     @torch.no_grad()
     def check(self, *_) -> None:
-        if (spent := time.process_time() - self.resumed) < CHECK_EVERY:
+        if (spent := time.process_time() - self.resumed) < self.check_every:
             return
         self.seconds += spent
         if self.score < self.goal - NEARLY:
@@ -64,13 +64,29 @@ class Race:
         self.resumed = time.process_time()
 
 
-def deeptime_vampnet(trajectories, seed, race):
-    """Of the size that tsdar.fit uses, with deeptime's default optimiser and the paper's batch size."""
+def vampnet_lobe(seed):
+    """Of the size that tsdar.fit uses."""
     torch.manual_seed(seed)
     hidden = [nn.BatchNorm1d(2), nn.Linear(2, 32), nn.ELU(), nn.Linear(32, 32), nn.ELU()]
-    race.lobe = nn.Sequential(*hidden, nn.Linear(32, 3), nn.Softmax(dim=1))
+    return nn.Sequential(*hidden, nn.Linear(32, 3), nn.Softmax(dim=1))
+
+
+def deeptime_vampnet(trajectories, seed, race):
+    """With deeptime's default optimiser, a DataLoader, and the paper's batch size."""
+    race.lobe = vampnet_lobe(seed)
     loader = DataLoader(TrajectoriesDataset.from_numpy(1, trajectories), batch_size=1000, shuffle=True)
     VAMPNet(race.lobe).fit(loader, n_epochs=1000)
+
+
+def tuned_vampnet(trajectories, seed, race):
+    """With ten times deeptime's learning rate, and batches gathered by index."""
+    race.lobe, race.check_every = vampnet_lobe(seed), CHECK_EVERY / 4
+    estimator, rng = VAMPNet(race.lobe, learning_rate=5e-3), np.random.default_rng(seed)
+    before = np.concatenate([each[:-1] for each in trajectories])
+    after = np.concatenate([each[1:] for each in trajectories])
+    while True:
+        batch = rng.integers(len(before), size=1000)
+        estimator.partial_fit((before[batch], after[batch]))
 
 
 def adaptivepy_tsdar(trajectories, seed, race):
@@ -92,10 +108,13 @@ def adaptivepy_tsdar(trajectories, seed, race):
         )  # fmt: skip
 
 
-def time_fits(n_seeds: int) -> None:
-    peers = {"deeptime": deeptime_vampnet}
-    if importlib.util.find_spec("adaptivepy"):
-        peers["adaptivepy"] = adaptivepy_tsdar
+PEERS = {"deeptime": deeptime_vampnet, "deeptime-tuned": tuned_vampnet}
+if importlib.util.find_spec("adaptivepy"):
+    PEERS["adaptivepy"] = adaptivepy_tsdar
+
+
+def time_fits(n_seeds: int, names: list[str]) -> None:
+    peers = {name: PEERS[name] for name in names}
     ratios: dict[str, list[float]] = defaultdict(list)
     for seed in range(n_seeds):
         trajectories = list(cases.positions("muller", seed))
@@ -133,8 +152,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["fit", "epoch"], help="fit, epoch or both")
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--peers", nargs="+", choices=list(PEERS), default=list(PEERS))
     arguments = parser.parse_args()
     if "fit" in arguments.parts:
-        time_fits(arguments.seeds)
+        time_fits(arguments.seeds, arguments.peers)
     if "epoch" in arguments.parts:
         time_epochs()
