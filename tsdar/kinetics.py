@@ -16,6 +16,7 @@ MAX_STATES = 8  # when the number is chosen from the data
 MIN_GAP = 4.0  # diffusion without a barrier gives 2 in a harmonic well, and 4 in a flat one
 MIN_STAY = 5.0  # relaxation times spent in a state, below which it may be a trajectory that lingered
 MIN_STATE_FRAMES = 20
+MOST_BETWEEN_STATES = 0.21  # of the population; a flat region has 0.27 there
 LAG_TOLERANCE = 1.3
 
 
@@ -55,7 +56,26 @@ def resolved_timescales(model: MarkovModel, lag: int) -> np.ndarray:
 def gaps(model: MarkovModel, lag: int, most: int = MAX_STATES) -> np.ndarray:
     """Entry k is the ratio of timescale k to the next."""
     timescales = resolved_timescales(model, lag)[:most]
+    # A process that lives in a few frames is a glitch or a stray excursion. It must not fill a real gap.
+    for process in reversed(range(min(len(model.timescales), len(timescales) - 1))):
+        if _frames_behind(model, process) < MIN_STATE_FRAMES:
+            timescales[process] = timescales[process + 1]
     return timescales[:-1] / timescales[1:]
+
+
+def _frames_behind(model: MarkovModel, process: int) -> float:
+    """The visits to the fewest microstates that hold most of a process."""
+    shares = model.populations * model.eigenvectors[:, process + 1] ** 2
+    order = np.argsort(-shares)
+    return model.visits[order[: np.searchsorted(shares[order].cumsum(), 0.8) + 1]].sum()
+
+
+def _is_flat(model: MarkovModel, lag: int) -> bool:
+    """Whether the slowest process is free diffusion, whose gap is just wide enough and whose middle is not empty."""
+    between = model.memberships(2).max(axis=1) < 0.75
+    return bool(
+        gaps(model, lag)[0] < 1.5 * MIN_GAP and model.populations[between].sum() > MOST_BETWEEN_STATES
+    )
 
 
 def count_states(model: MarkovModel, lag: int, most: int = MAX_STATES) -> int:
@@ -64,7 +84,7 @@ def count_states(model: MarkovModel, lag: int, most: int = MAX_STATES) -> int:
         stays = np.bincount(model.memberships(n_states).argmax(axis=1), model.visits, n_states)
         relaxation = max(resolved_timescales(model, lag)[n_states - 1], 1)
         if stays.min() >= max(MIN_STAY * relaxation * lag, MIN_STATE_FRAMES):
-            return int(n_states)
+            return 1 if n_states == 2 and _is_flat(model, lag) else int(n_states)
     return 1
 
 
