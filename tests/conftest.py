@@ -1,7 +1,12 @@
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+# The tests run side by side, one process to a core.
+for library in ("OMP_NUM", "OPENBLAS_NUM", "OPENMM_CPU"):
+    os.environ.setdefault(f"{library}_THREADS", "1")
 
 ROOT = Path(__file__).parent.parent
 

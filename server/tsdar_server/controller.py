@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from distributed import Client, Future
 
 IDLE_S = 2.0
-CENSUS_S = 10.0
+CENSUS_S = 5.0
 STALLED_AFTER_S = 3.0
 
 logger = logging.getLogger(__name__)
@@ -36,6 +36,7 @@ class Controller:
         self.slots: list[str] = []
         self.stalled: str | None = None  # kept here, since it is the database that fails
         self._futures: dict[str, Future] = {}
+        self._pins: dict[str, str] = {}
         self._census_due = 0.0
         self._woken = threading.Event()
         self._stopping = False
@@ -72,6 +73,11 @@ class Controller:
             workers = dask.scheduler_info(n_workers=-1)["workers"]
             self.slots = sorted(workers, key=lambda address: str(workers[address]["name"]))
             self._census_due = time.monotonic() + CENSUS_S
+            # Dask leaves a task waiting for good if its slot went while there was no other. It is sent again.
+            self._pins = {task_id: slot for task_id, slot in self._pins.items() if task_id in self._futures}
+            for task_id, slot in self._pins.items():
+                if slot not in self.slots:
+                    del self._futures[task_id]
 
     def _collect_failures(self) -> None:
         """A task that succeeds has committed its result before its future ends."""
@@ -126,7 +132,9 @@ class Controller:
 
     def _submit(self, dask: "Client", link: Link, kind: str, task_id: str) -> "Future":
         options = {} if kind == "simulate" else {"priority": 1}
+        self._pins.pop(task_id, None)
         if kind == "analyse" and self.slots:
+            self._pins[task_id] = self.slots[0]
             # Always the same slot, which has torch loaded and the previous sample in memory.
             options |= {"workers": self.slots[:1], "allow_other_workers": True}  # type: ignore[dict-item]
         key = (kind, task_id, time.time_ns())

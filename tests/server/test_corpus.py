@@ -28,7 +28,7 @@ SYSTEM_SETTINGS = {
 MODEL_SETTINGS = {
     "vsite-tip4p-amber": {"features": {"kind": "distances", "selection": "resid < 5 and name O"}}
 }
-MINIMISATION_STEPS = 20
+MINIMISATION_STEPS = 40
 
 
 def cases(**wanted):

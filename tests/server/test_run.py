@@ -130,8 +130,10 @@ def test_a_full_disk_ends_the_run_with_the_cause_and_it_resumes_once_there_is_ro
     assert results(tmp_path)["provenance"]["settings"]["sampling"]["policy"] == "least-counts"
 
 
-def test_a_worker_that_is_killed_is_replaced(tsdar, muller, tmp_path):
-    with started(tsdar, tmp_path, muller, "--budget", "30ps", pieces=5) as run:
+def test_workers_that_are_killed_in_an_analysis_are_replaced(tsdar, muller, tmp_path):
+    with started(tsdar, tmp_path, muller, "--budget", "30ps", pieces=1) as run:
+        while not query(tmp_path, "SELECT 1 FROM tasks WHERE kind = 'analyse'"):
+            time.sleep(0.01)
         for child in psutil.Process(run.pid).children():
             if "spawn_main" in " ".join(child.cmdline()):
                 child.kill()

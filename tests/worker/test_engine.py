@@ -49,6 +49,18 @@ def test_an_unstable_time_step_is_a_blow_up_and_the_next_start_is_clean(dipeptid
     engine.check_intact(run(engine, 2, steps=0).positions)
 
 
+def test_minimisation_parts_overlapping_atoms_and_keeps_the_constraints(dipeptide):
+    engine = engine_of(dipeptide)
+    engine.start(engine.given[0], 1)
+    relaxed_kt = engine.potential_energy_kt()
+    squeezed = dipeptide.positions[0] * [1, 0.6, 0.6]
+    engine.start(Snapshot(positions=squeezed, box=None), 1)
+    assert engine.potential_energy_kt() > relaxed_kt + 1000
+    engine.start(minimised := engine.minimise(200, lambda: None), 1)
+    assert engine.potential_energy_kt() < relaxed_kt + 5
+    assert engine.advance(0, lambda: None).positions == pytest.approx(minimised.positions, abs=1e-5)
+
+
 def test_a_torn_molecule_is_a_blow_up_though_it_is_finite(dipeptide):
     torn = dipeptide.positions.copy()
     torn[0, 5] += 1.0

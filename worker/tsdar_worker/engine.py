@@ -21,7 +21,7 @@ STEPS_PER_VOLUME_MOVE, WHILE_SETTLING = 100, 25
 UNINTERRUPTED_S = 0.2
 FARTHEST_NM = 1e5
 LONGEST_BOND_NM = 0.6  # or twice its length at the start, as in a coarse-grained model
-MINIMISED_FORCE = 100.0  # kJ/mol/nm, root mean square: far below thermal forces
+LONGEST_MOVE_NM = 0.01  # of one atom in one step of minimisation
 
 _BAROSTATS = (
     openmm.MonteCarloBarostat,
@@ -64,9 +64,7 @@ class Engine:
             self._barostat.setRandomNumberSeed(volume)
         self._context = (platform or self.platform).context(self._system, self._integrator)
         self.place(snapshot)
-        with _blow_ups():
-            self._context.applyConstraints(1e-6)
-            self._context.computeVirtualSites()
+        self._constrain()
         self.draw_velocities(velocities)
 
     def place(self, snapshot: Snapshot) -> None:
@@ -101,14 +99,45 @@ class Engine:
         self.check_intact(end.positions)
         return end
 
-    def minimise(self, most_iterations: int, pulse: Callable[[], None]) -> Snapshot:
+    def minimise(self, steps: int, pulse: Callable[[], None]) -> Snapshot:
+        """Descent with momentum, on the constraints: one force evaluation a step.
+
+        OpenMM's minimiser replaces constraints with springs, and can take fifty evaluations an iteration.
+        """
+        masses = np.array(
+            [self._system.getParticleMass(i)._value for i in range(self._system.getNumParticles())]
+        )
+        mobility = np.divide(1, masses, out=np.zeros(len(masses)), where=masses > 0)[:, None]
         with _blow_ups():
-            for done in range(0, most_iterations, 50):
-                openmm.LocalEnergyMinimizer.minimize(
-                    self._context, MINIMISED_FORCE, min(50, most_iterations - done)
+            here, (energy, forces) = self._snapshot(), self._energy_and_forces()
+            stride, momentum = 1e-6, np.zeros_like(forces)
+            for _ in range(steps):
+                move = momentum + stride * mobility * forces
+                move *= LONGEST_MOVE_NM / np.maximum(
+                    np.linalg.norm(move, axis=1, keepdims=True), LONGEST_MOVE_NM
                 )
+                self.place(Snapshot(positions=here.positions + move, box=None))
+                self._constrain()
+                lower, new_forces = self._energy_and_forces()
+                if lower < energy:
+                    there = self._snapshot()
+                    stride, momentum = stride * 1.1, 0.8 * (there.positions - here.positions) * (mobility > 0)
+                    here, energy, forces = there, lower, new_forces
+                else:
+                    stride, momentum = stride / 2, np.zeros_like(forces)
                 pulse()
-            return self._snapshot()
+        return here
+
+    def _energy_and_forces(self) -> tuple[float, np.ndarray]:
+        assert self._context is not None
+        state = self._context.getState(energy=True, forces=True)
+        return state.getPotentialEnergy()._value, state.getForces(asNumpy=True)._value
+
+    def _constrain(self) -> None:
+        assert self._context is not None
+        with _blow_ups():
+            self._context.applyConstraints(1e-6)
+            self._context.computeVirtualSites()
 
     def potential_energy_kt(self) -> float:
         assert self._context is not None
