@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from tsdar.records import Record
 from tsdar_server import systems
-from tsdar_server.db import pieces
+from tsdar_server.db import blobs, pieces
 from tsdar_server.db.tables import TaskRow
 from tsdar_server.errors import Gone
 from tsdar_server.loop import bundles, imports, rounds, setup
@@ -60,6 +60,7 @@ def add_piece(session: Session, task: TaskRow, piece: StoredPiece) -> None:
 def commit(session: Session, task: TaskRow, result: bytes, seconds: float) -> None:
     task.status, task.seconds, task.finished_at = "finished", seconds, time.time()
     KINDS[task.kind].commit(session, task, task.campaign or task.system, result)
+    blobs.remove(session, task.id)
 
 
 def record_failure(session: Session, task: TaskRow, failure: Failure) -> None:
@@ -72,3 +73,4 @@ def record_failure(session: Session, task: TaskRow, failure: Failure) -> None:
     if failure.bad_input or task.attempts >= ATTEMPTS:
         task.status, task.finished_at = "failed", time.time()
         KINDS[task.kind].abandon(session, task, task.campaign or task.system, failure)
+        blobs.remove(session, task.id)

@@ -38,23 +38,20 @@ def seed(session: Session, campaign: CampaignRow, pace: Pace, frontier: Frontier
     count = pace.bundle_size(campaign.segments)
     seeds = choose_seeds(campaign, frontier, count)
     starts = systems.traits(campaign.system).starting_structures
-    left = pace.budget_frames - campaign.planned_frames
     segments = []
     for index in range(count):
-        if (length := min(pace.frames_per_segment, left - index * pace.frames_per_segment)) <= 0:
+        planned = campaign.planned_frames + index * pace.frames_per_segment
+        if (length := min(pace.frames_per_segment, pace.budget_frames - planned)) <= 0:
             break
         segment = SegmentRow(kind="sampling", frames=length, round=campaign.round)
-        # Every starting structure is tried before the policy has its say.
-        if (
-            seeds
-            and campaign.planned_frames + index * pace.frames_per_segment >= starts * pace.frames_per_segment
-        ):
+        turn = planned // pace.frames_per_segment
+        if seeds and turn >= starts:  # every starting structure is tried before the policy has its say
             chosen = seeds[index % len(seeds)]
             segment.parent_segment, segment.parent_frame = chosen.segment, chosen.frame
             segment.ood_score, segment.reason = chosen.ood_score, chosen.reason
             segment.kind = "walker" if chosen.walker else "sampling"
         else:
-            segment.starting_structure = (campaign.planned_frames // pace.frames_per_segment + index) % starts
+            segment.starting_structure = turn % starts
             segment.reason = f"start: starting structure {segment.starting_structure + 1}"
         segments.append(segment)
     _launch(session, campaign, segments, frontier)
@@ -165,13 +162,11 @@ def commit(session: Session, task: TaskRow, campaign: CampaignRow, result: bytes
     if sum(piece.frames for piece in simulated.pieces) != task.frames:
         raise ValueError("The result does not hold the frames that were ordered.")
     session.add_all(pieces.row_of(campaign.id, piece) for piece in simulated.pieces)
-    blobs.remove(session, task.id)
 
 
 def abandon(session: Session, task: TaskRow, campaign: CampaignRow, failure: Failure) -> None:
     for segment in segments_of(session, task):
         _end(task, campaign, segment, failure.message)
-    blobs.remove(session, task.id)
 
 
 def _end(task: TaskRow, campaign: CampaignRow, segment: SegmentRow, error: str | None) -> None:

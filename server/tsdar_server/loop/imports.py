@@ -10,7 +10,6 @@ from tsdar.fingerprints import same_run
 from tsdar.spec import ImportSettings
 from tsdar.units import format_time
 from tsdar_server import campaigns, frames
-from tsdar_server.db import blobs
 from tsdar_server.db.tables import CampaignRow, PieceRow, SegmentRow, TaskRow
 from tsdar_server.errors import Conflict
 from tsdar_server.loop import rounds
@@ -101,7 +100,6 @@ def commit(session: Session, task: TaskRow, campaign: CampaignRow, result: bytes
     campaign.frames += task.frames
     campaign.imported_frames += task.frames
     campaigns.check_settings(campaign)
-    blobs.remove(session, task.id)
 
 
 def abandon(session: Session, task: TaskRow, campaign: CampaignRow, failure: Failure) -> None:
@@ -109,7 +107,6 @@ def abandon(session: Session, task: TaskRow, campaign: CampaignRow, failure: Fai
         row.status, row.error = "failed", failure.message
         campaign.failed_segments += 1
         _drop_pieces(session, row)
-    blobs.remove(session, task.id)
 
 
 def _original(session: Session, campaign: CampaignRow, segment: ImportedSegment) -> str | None:
