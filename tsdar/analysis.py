@@ -116,6 +116,8 @@ def _findings(
 
     return Findings(
         vamp2=result.vamp2,
+        vamp2_curve=result.vamp2_curve,
+        dispersion_curve=result.dispersion_curve,
         lag=result.lag * spacing,
         notes=[*notes, *result.notes],
         states=[found(*row) for row in result.representatives().tolist()],

@@ -3,6 +3,7 @@
 import numpy as np
 from pydantic import BaseModel
 
+from tsdar.estimates import Ensemble, Estimates
 from tsdar.features import FeatureSet
 from tsdar.frontier import Frontier
 from tsdar.pieces import FrameId
@@ -36,6 +37,9 @@ class Findings(BaseModel):
     states: list[FoundFrame] = []  # a frame at the bottom of each
     transition_states: list[FoundTransitionState] = []
     notes: list[str] = []
+    vamp2_curve: list[float] = []
+    dispersion_curve: list[float] = []
+    estimates: Estimates | None = None  # by a Markov model
 
 
 class Overview(Record):
@@ -52,3 +56,4 @@ class Analysis(Record):
     findings: Findings
     overview: Overview
     sample: list[FrameId]  # the keys of the pieces that it trained on
+    ensemble: Ensemble | None = None

@@ -5,10 +5,11 @@ from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
+from tsdar.shares import Shares
 from tsdar.spec import CampaignSpec, ModelSpec, Name, Origin, PolicyName
 from tsdar.system_spec import SystemSpec
 from tsdar.table import Table
-from tsdar.units import Time
+from tsdar.units import Time, WallTime
 
 Item = TypeVar("Item")
 Id = Annotated[str, Field(pattern=r"^[0-9A-Za-z_-]{1,64}$")]
@@ -57,6 +58,9 @@ class NewCampaign(CampaignSpec):
 class SamplingChange(Table):
     budget: Time | None = None
     policy: PolicyName | None = None
+    shares: Shares | None = None
+    wall_time: WallTime | None = None
+    stop_when_converged: bool | None = None
 
 
 class CampaignChange(Table):
@@ -72,7 +76,10 @@ class Campaign(BaseModel):
     system_id: str | None
     name: str
     status: CampaignStatus
-    stage: Literal["preparing", "equilibrating", "importing", "sampling", "analysing"] | None
+    stage: (
+        Literal["preparing", "equilibrating", "importing", "sampling", "verifying", "measuring", "analysing"]
+        | None
+    )
     error: str | None
     bad_input: bool = Field(description="Whether the error lies in the settings or the system.")
     stalled: str | None = Field(description="Why a running campaign cannot advance, if it cannot.")
@@ -120,10 +127,11 @@ class Seed(FrameRef):
 
 class Segment(BaseModel):
     number: int
-    kind: Literal["sampling", "walker", "imported"]
+    kind: Literal["sampling", "walker", "shot", "imported"]
     status: Literal["pending", "finished", "failed", "cancelled"]
     round: int = Field(description="The round that seeded it; 0 before the first.")
     frames: int
+    length_ps: float | None = Field(description="Of shots and flat walkers, which store few of their frames.")
     parent: FrameRef | None
     ood_score: float | None = Field(description="Of the parent frame, when it was chosen.")
     reason: str

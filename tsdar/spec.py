@@ -2,13 +2,14 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, StrictInt, model_validator
+from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
 
 from tsdar.errors import InputError
 from tsdar.feature_spec import FeatureSpec
+from tsdar.shares import Shares
 from tsdar.system_spec import SystemSpec
 from tsdar.table import AUTO, Table
-from tsdar.units import PositiveTime, Pressure, Rate, Temperature, Time, format_time
+from tsdar.units import PositiveTime, Pressure, Rate, Temperature, Time, WallTime, format_time
 
 MAX_STATES = 12
 MAX_RANDOM_SEED = 2**63 - 1
@@ -41,6 +42,9 @@ class SamplingSpec(Table):
     segment_length: Annotated[PositiveTime | None, AUTO] = None
     frame_interval: Annotated[PositiveTime | None, AUTO] = None
     budget: Time | None = None
+    shares: Shares = Shares()
+    wall_time: WallTime | None = None
+    stop_when_converged: StrictBool = False
     random_seed: StrictInt | None = Field(None, ge=0, le=MAX_RANDOM_SEED)
 
 

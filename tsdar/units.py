@@ -55,6 +55,13 @@ TIME = Dimension(
     {"fs": "1e-3", "ps": "1", "ns": "1e3", "μs": "1e6", "us": "1e6", "ms": "1e9"}
     | {"femtosecond": "1e-3", "picosecond": "1", "nanosecond": "1e3", "microsecond": "1e6"},
 )
+WALL_TIME = Dimension(
+    "wall-clock time",
+    "s",
+    "12 h",
+    {"s": "1", "sec": "1", "min": "60", "h": "3600", "hr": "3600", "d": "86400"}
+    | {"second": "1", "minute": "60", "hour": "3600", "day": "86400"},
+)
 LENGTH = Dimension(
     "length", "nm", "1.0 nm", {"nm": "1", "å": "0.1", "a": "0.1", "angstrom": "0.1", "nanometer": "1"}
 )
@@ -69,6 +76,9 @@ _AS_TEXT = WithJsonSchema({"type": "string", "description": "A number and its un
 # Each is text with a unit when validated or dumped, and a float in its dimension's unit in between.
 Time = Annotated[float, BeforeValidator(TIME.parse), PlainSerializer(TIME.write), _AS_TEXT]
 PositiveTime = Annotated[Time, Field(gt=0), _AS_TEXT]
+WallTime = Annotated[
+    float, Field(gt=0), BeforeValidator(WALL_TIME.parse), PlainSerializer(WALL_TIME.write), _AS_TEXT
+]
 Length = Annotated[float, BeforeValidator(LENGTH.parse), PlainSerializer(LENGTH.write), _AS_TEXT]
 Temperature = Annotated[
     float, Field(gt=0), BeforeValidator(TEMPERATURE.parse), PlainSerializer(TEMPERATURE.write), _AS_TEXT
@@ -83,7 +93,7 @@ Concentration = Annotated[
 
 def format_time(time_ps: float) -> str:
     """A time for people to read, in the largest unit that keeps it at 1 or more."""
-    for unit, size in (("µs", 1e6), ("ns", 1e3), ("ps", 1.0)):
+    for unit, size in (("s", 1e12), ("ms", 1e9), ("µs", 1e6), ("ns", 1e3), ("ps", 1.0)):
         if time_ps >= size:
             return f"{time_ps / size:.4g} {unit}"
     return f"{time_ps * 1e3:.4g} fs" if 0 < time_ps < 0.01 else f"{time_ps:.4g} ps"

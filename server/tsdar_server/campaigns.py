@@ -88,7 +88,7 @@ def time_ps(campaign: CampaignRow, frames: int) -> float:
 def totals(campaign: CampaignRow) -> dict[str, Any]:
     return {
         "frames": campaign.frames,
-        "simulated_ps": time_ps(campaign, campaign.frames + campaign.skipped_frames),
+        "simulated_ps": time_ps(campaign, campaign.frames + campaign.skipped_frames + campaign.probe_frames),
         "imported_ps": time_ps(campaign, campaign.imported_frames + campaign.skipped_frames),
     }
 

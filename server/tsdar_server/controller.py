@@ -15,7 +15,7 @@ from tsdar_server.db.tables import CampaignRow, TaskRow
 from tsdar_server.loop.advance import Capacity, advance
 from tsdar_server.loop.frontiers import Frontiers
 from tsdar_worker.link import Link
-from tsdar_worker.messages import Failure
+from tsdar_worker.messages import DYNAMICS, Failure
 from tsdar_worker.slot import run_task
 
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ class Controller:
                 self._futures[task_id] = self._submit(dask, link, kind, task_id)
 
     def _submit(self, dask: "Client", link: Link, kind: str, task_id: str) -> "Future":
-        options = {} if kind == "simulate" else {"priority": 1}
+        options = {} if kind in DYNAMICS else {"priority": 1}
         self._pins.pop(task_id, None)
         if kind == "analyse" and self.slots:
             self._pins[task_id] = self.slots[0]

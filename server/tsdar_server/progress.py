@@ -9,10 +9,13 @@ from tsdar_server import campaigns, systems
 from tsdar_server.controller import Controller
 from tsdar_server.db.tables import CampaignRow, RoundRow, SegmentRow, TaskRow
 from tsdar_server.loop import rounds
+from tsdar_worker.messages import DYNAMICS
 
 RECENT_TASKS = 40
 STAGES = {
     "equilibrate": "equilibrating",
+    "survey": "measuring",
+    "shoot": "verifying",
     "simulate": "sampling",
     "import": "importing",
     "analyse": "analysing",
@@ -25,7 +28,8 @@ def describe_campaign(session: Session, campaign: CampaignRow, controller: Contr
     running = campaign.status == "running"
     ps_per_s = _recent_speed(session, campaign, controller.started_at) if running else None
     left_ps = max(
-        (spec.sampling.budget or 0) - campaigns.time_ps(campaign, campaign.frames - campaign.imported_frames),
+        (spec.sampling.budget or 0)
+        - campaigns.time_ps(campaign, campaign.frames + campaign.probe_frames - campaign.imported_frames),
         0,
     )
     stored = ("id", "system_id", "status", "error", "bad_input", "stop_reason", "frame_interval_ps")
@@ -72,6 +76,7 @@ def describe_segment(row: SegmentRow) -> schemas.Segment:
         {name: getattr(row, name) for name in stored}
         | {
             "frames": row.frames if row.status == "finished" else 0,
+            "length_ps": row.probe and row.probe.get("length_ps"),
             "parent": row.parent and {"segment": row.parent_segment, "frame": row.parent_frame},
             "file": row.source and row.source["file"]["name"],
             "origin": row.source and row.source["origin"],
@@ -96,7 +101,8 @@ def _recent_speed(session: Session, campaign: CampaignRow, since: float) -> floa
     """Simulated picoseconds per second of wall time, analysis included. A stop before `since` is not slowness."""
     recent = (
         select(TaskRow.frames, TaskRow.finished_at, TaskRow.seconds)
-        .filter_by(campaign_id=campaign.id, kind="simulate", status="finished")
+        .filter_by(campaign_id=campaign.id, status="finished")
+        .where(TaskRow.kind.in_(DYNAMICS))
         .where(TaskRow.position > campaign.taken - RECENT_TASKS, TaskRow.finished_at > since)
         .subquery()
         .c

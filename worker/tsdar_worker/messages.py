@@ -13,7 +13,10 @@ from tsdar.spec import CampaignSpec, DynamicsSpec, ModelSpec
 from tsdar.system_spec import SystemSpec
 from tsdar.walker import WalkerMap
 
-TaskKind = Literal["prepare", "featurise", "equilibrate", "simulate", "import", "analyse"]
+TaskKind = Literal[
+    "prepare", "featurise", "equilibrate", "simulate", "shoot", "survey", "import", "analyse", "mechanism"
+]
+DYNAMICS = ("simulate", "shoot", "survey")  # the kinds that spend the budget
 
 PREPARED_BLOB = "prepared"
 

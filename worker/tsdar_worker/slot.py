@@ -27,6 +27,9 @@ _MODULES: dict[TaskKind, str] = {
     "featurise": "featurise",
     "equilibrate": "equilibrate",
     "simulate": "simulate",
+    "shoot": "shoot",
+    "survey": "survey",
+    "mechanism": "mechanism",
     "import": "import_files",
     "analyse": "analyse",
 }

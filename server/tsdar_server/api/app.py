@@ -6,7 +6,22 @@ from fastapi import APIRouter, Depends, FastAPI
 from fastapi.security import HTTPBearer
 
 from tsdar.schemas import Problem
-from tsdar_server.api import campaigns, frames, health, problems, results, systems, trajectories, worker
+from tsdar_server.api import (
+    campaigns,
+    dashboard,
+    docs,
+    frames,
+    health,
+    mechanism,
+    problems,
+    results,
+    shots,
+    steering,
+    systems,
+    trajectories,
+    views,
+    worker,
+)
 from tsdar_server.api.dependencies import PREFIX
 from tsdar_server.api.guard import Guard
 from tsdar_server.controller import Controller
@@ -24,8 +39,20 @@ def create_app(controller: Controller, token: str) -> FastAPI:
         dependencies=[Depends(HTTPBearer(auto_error=False))],
         responses={"4XX": {"model": Problem}},
     )
-    for feature in (systems, campaigns, trajectories, frames, results, worker):
+    for feature in (
+        systems,
+        campaigns,
+        trajectories,
+        frames,
+        steering,
+        shots,
+        results,
+        views,
+        mechanism,
+        worker,
+    ):
         api.include_router(feature.router)
     app.include_router(api)
-    app.include_router(health.router)
+    for page in (health, docs, dashboard):
+        app.include_router(page.router)
     return app

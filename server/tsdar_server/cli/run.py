@@ -57,7 +57,13 @@ def _resume(client: Client, inputs: Inputs, out: Path) -> Campaign | None:
             f"{out} holds a campaign with other {' and '.join(changes)}, and its frames cannot be mixed with "
             "new ones. Give the same input as before to resume it, or use another --out."
         )
-    given = {"budget", "policy"} & spec.sampling.model_fields_set
+    given = {
+        "budget",
+        "policy",
+        "shares",
+        "wall_time",
+        "stop_when_converged",
+    } & spec.sampling.model_fields_set
     change = spec.model_dump(include={"name": True, "model": True, "sampling": given})
     client.change(campaign.id, CampaignChange.read(change))
     print(f"Resuming the campaign in {out}.")

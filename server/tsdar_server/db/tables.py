@@ -69,6 +69,8 @@ class CampaignRow(Base):
     frames: Mapped[int] = mapped_column(default=0)
     imported_frames: Mapped[int] = mapped_column(default=0)
     skipped_frames: Mapped[int] = mapped_column(default=0)  # frame intervals between those of coarser imports
+    probe_frames: Mapped[int] = mapped_column(default=0)  # frame intervals spent on shots and flat walkers
+    running_s: Mapped[float] = mapped_column(default=0.0)  # wall-clock time in which results came in
 
     taken: Mapped[int] = mapped_column(default=0)  # the position of the last result that the loop took in
     taken_frames: Mapped[int] = mapped_column(default=0)
@@ -139,6 +141,7 @@ class SegmentRow(Base):
     attempt: Mapped[int] = mapped_column(default=1)
     error: Mapped[str | None]
     source: Mapped[Json | None]  # of an import
+    probe: Mapped[Json | None]  # of shots and flat walkers: their survey, their length, and where shots ended
 
     @property
     def spacing(self) -> int:

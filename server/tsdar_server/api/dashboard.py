@@ -1,0 +1,5 @@
+"""The live dashboard."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""Shots from any frame."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

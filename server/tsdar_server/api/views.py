@@ -1,0 +1,5 @@
+"""What the dashboard draws."""
+
+from fastapi import APIRouter
+
+router = APIRouter()
