@@ -76,7 +76,7 @@ def estimate_markov_model(microstates: Microstates, pairs: Pairs) -> MarkovModel
     size = len(microstates.centres)
     moves = microstates.labels[pairs.starts] * size + microstates.labels[pairs.ends]
     counts = np.bincount(moves, minlength=size**2).reshape(size, size).astype(float)
-    flux = _reversible_flux(_connected(counts, microstates.centres))
+    flux = reversible_flux(_connected(counts, microstates.centres))
     populations = flux.sum(axis=1)
     root = np.sqrt(populations)
     values, vectors = np.linalg.eigh(flux / np.outer(root, root))
@@ -106,10 +106,11 @@ def _connected(counts: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return counts + (one_way / np.maximum(between_groups, 1)).T
 
 
-def _reversible_flux(counts: np.ndarray) -> np.ndarray:
+def reversible_flux(counts: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:
     """The maximum-likelihood equilibrium flux, by Newton's method on the convex dual problem.
 
     Unlike symmetrised counts, it does not take the places where trajectories were started for basins.
+    `counts` must be strongly connected. A `guess` of the populations saves iterations.
     """
     both_ways, leaving = counts + counts.T, counts.sum(axis=1)
     i, j = np.nonzero(both_ways)
@@ -118,7 +119,7 @@ def _reversible_flux(counts: np.ndarray) -> np.ndarray:
     def cost(bias: np.ndarray) -> float:
         return float(moves @ np.logaddexp(bias[i], bias[j]) / 2 - leaving @ bias)
 
-    bias = np.zeros(size)  # log of visits over population
+    bias = np.zeros(size) if guess is None else np.log(leaving / guess)  # log of visits over population
     for _ in range(100):
         share = 0.5 + 0.5 * np.tanh((bias[i] - bias[j]) / 2)
         gradient = np.bincount(i, moves * share, size) - leaving

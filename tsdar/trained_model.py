@@ -95,7 +95,13 @@ class TrainedModel:
                 f"The model was trained on {self.n_features} features, and these frames have "
                 f"{features.shape[1]}. Compute the features as they were for training."
             )
-        components = np.concatenate([project(each, self.mean, self.projection) for each in chunks(features)])
+        return self.score_components(np.concatenate([self.components(each) for each in chunks(features)]))
+
+    def components(self, features: np.ndarray) -> np.ndarray:
+        """The slow linear combinations that the network reads, each of unit variance in its training data."""
+        return project(features, self.mean, self.projection)
+
+    def score_components(self, components: np.ndarray) -> Scores:
         return score_embeddings(embed(components, self.layers, self.activation), self.centres)
 
     def softmax_outputs(self, features: np.ndarray) -> np.ndarray:

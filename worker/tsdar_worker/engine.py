@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 
 import numpy as np
 import openmm
@@ -79,6 +80,19 @@ class Engine:
             with _blow_ups():
                 self._context.setVelocitiesToTemperature(self._dynamics.temperature, random_seed)
 
+    def velocities(self) -> np.ndarray:
+        """(atoms, 3), nm/ps, as the integrator holds them: half a step behind the positions."""
+        assert self._context is not None
+        return self._context.getState(velocities=True).getVelocities(asNumpy=True)._value
+
+    def set_velocities(self, velocities: np.ndarray) -> None:
+        assert self._context is not None
+        self._context.setVelocities(velocities)
+
+    def reversed_velocities(self) -> np.ndarray:
+        """Those that run the present frame backwards in time: −v − dt F/m, since v lags by half a step."""
+        return -self.velocities() - self._dynamics.timestep * self._mobility * self._energy_and_forces()[1]
+
     def advance(self, steps: int, pulse: Callable[[], None]) -> Snapshot:
         at_once = math.ceil(UNINTERRUPTED_S / self._step_s)
         with _blow_ups():
@@ -104,10 +118,7 @@ class Engine:
 
         OpenMM's minimiser replaces constraints with springs, and can take fifty evaluations an iteration.
         """
-        masses = np.array(
-            [self._system.getParticleMass(i)._value for i in range(self._system.getNumParticles())]
-        )
-        mobility = np.divide(1, masses, out=np.zeros(len(masses)), where=masses > 0)[:, None]
+        mobility = self._mobility
         with _blow_ups():
             here, (energy, forces) = self._snapshot(), self._energy_and_forces()
             stride, momentum = 1e-6, np.zeros_like(forces)
@@ -127,6 +138,14 @@ class Engine:
                     stride, momentum = stride / 2, np.zeros_like(forces)
                 pulse()
         return here
+
+    @cached_property
+    def _mobility(self) -> np.ndarray:
+        """(atoms, 1) inverse masses: zero for an atom that is fixed or virtual."""
+        masses = np.array(
+            [self._system.getParticleMass(i)._value for i in range(self._system.getNumParticles())]
+        )
+        return np.divide(1, masses, out=np.zeros(len(masses)), where=masses > 0)[:, None]
 
     def _energy_and_forces(self) -> tuple[float, np.ndarray]:
         assert self._context is not None
