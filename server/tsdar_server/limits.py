@@ -5,3 +5,4 @@ MAX_SYSTEM_BYTES = 2 * 10**9
 MAX_TRAJECTORY_BYTES = 100 * 10**9  # in one request
 MAX_JSON_BYTES = 10**6
 DATABASE_FILE = "tsdar.db"
+TOKEN_FILE = "tsdar.token"

@@ -1,25 +1,36 @@
-"""The whole service in one process tree: database, REST API, controller and local workers."""
+"""The service in one process: database, REST API and controller, with local slots or a cluster's."""
 
-import signal
 import socket
+import ssl
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from multiprocessing import resource_tracker
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from dask.system import CPU_COUNT
 from filelock import FileLock, Timeout
+from pydantic import SecretStr
 
 from tsdar.errors import InputError
-from tsdar_server.cluster import local_cluster
-from tsdar_server.limits import DATABASE_FILE
-from tsdar_server.settings import Settings
+from tsdar_server import cluster
+from tsdar_server.credentials import certificate_file, new_certificate, new_token, write_private
+from tsdar_server.limits import DATABASE_FILE, TOKEN_FILE
+from tsdar_server.settings import Address, Settings
+from tsdar_worker.gpus import slot_devices
+from tsdar_worker.identity import Contact
+from tsdar_worker.link import Link
+from tsdar_worker.logs import Logs, silence_dask
+from tsdar_worker.pool import Pool
+from tsdar_worker.slot_process import Cluster
 
 if TYPE_CHECKING:
+    from fastapi import FastAPI
+
     from tsdar_server.controller import Controller
 
 
@@ -28,62 +39,122 @@ class Service:
     url: str
     token: str
     controller: "Controller"
+    workers_address: Address | None  # where a cluster's workers reach it
 
 
 @contextmanager
-def running_service(settings: Settings) -> Iterator[Service]:
-    with ExitStack() as stack:
-        stack.enter_context(_sole_use_of(settings.data, embedded=settings.database_url is None))
-        listener = stack.enter_context(_listen(settings.host, settings.port))
-        with _interrupts_deferred(), ThreadPoolExecutor(1) as starter:
-            # The workers start while this process imports the rest.
-            starting = starter.submit(stack.enter_context, local_cluster(settings.workers))
+def running_service(settings: Settings, logs: Logs | None = None) -> Iterator[Service]:
+    silence_dask() if logs is None else logs.install()
+    with (
+        ExitStack() as stack,
+        ExitStack() as slots,
+    ):  # the slots leave first, while the API takes their uploads
+        stack.enter_context(sole_use_of(settings.data, embedded=settings.database_url is None))
+        certificate = stack.enter_context(certificate_file(settings.certificate or new_certificate()))
+        listener = stack.enter_context(_listen(Address(settings.host, settings.port), "--port"))
+        url = f"http://{_reached_at(listener)}"
+        worker_token, workers_listener, joined = settings.worker_token, None, None
 
-            import uvicorn
-            from sqlalchemy import URL
+        with cluster.interrupts_deferred(), ThreadPoolExecutor(1) as starter:
+            if (scheduler_address := settings.scheduler) is not None:
+                workers_listener = stack.enter_context(_listen(settings.controller, "--controller"))
+            else:
+                worker_token = new_token()
+                scheduler = stack.enter_context(
+                    cluster.running_scheduler(Address("127.0.0.1", 0), certificate)
+                )
+                scheduler_address = Address("127.0.0.1", scheduler.port)
+                devices = stack.enter_context(
+                    slot_devices(settings.device, settings.workers, CPU_COUNT, strict=False)
+                )
+                contact = Contact(url, worker_token.get_secret_value())
+                pool = Pool(devices, Cluster(scheduler.address, certificate, contact, cluster.SETTINGS, logs))
+                # The slots start while this process imports the rest.
+                joined = starter.submit(slots.enter_context, cluster.kept_full(pool, scheduler))
 
-            from tsdar_server.api.app import create_app
-            from tsdar_server.controller import Controller
-            from tsdar_server.db import blobs
-            from tsdar_server.db.database import Database
-            from tsdar_worker.link import Link
-
-            given = settings.database_url and settings.database_url.get_secret_value()
-            database = Database(
-                given or URL.create("sqlite", database=str(settings.data.resolve() / DATABASE_FILE))
+            controller, app = _open(stack, settings, worker_token)
+            stack.enter_context(_serving(app, listener))
+            if workers_listener:
+                mutual = {
+                    "ssl_certfile": certificate,
+                    "ssl_ca_certs": certificate,
+                    "ssl_cert_reqs": ssl.CERT_REQUIRED,
+                }
+                stack.enter_context(_serving(app, workers_listener, **mutual))
+            if joined:
+                joined.result()
+            connect = partial(cluster.connect, scheduler_address, certificate)
+            stack.enter_context(
+                _in_a_thread(
+                    partial(controller.run, connect(), Link(url, worker_token.get_secret_value())),
+                    controller.stop,
+                )
             )
-            with database.write() as session:
-                blobs.remove_orphans(session)
-            controller, token = Controller(database), settings.token.get_secret_value()
-            app = create_app(controller, token)
-            config = uvicorn.Config(app, log_level="warning", lifespan="off", timeout_graceful_shutdown=1)
-            config.timeout_keep_alive = 60
-            server = uvicorn.Server(config)
-            host, port = listener.getsockname()[:2]
-            host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-            url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        workers_address = _reached_at(workers_listener) if workers_listener else None
+        yield Service(url, settings.token.get_secret_value(), controller, workers_address)
 
-            dask = starting.result()
-            stack.callback(database.close)
-            serving = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)
-            controlling = threading.Thread(target=controller.run, args=(dask, Link(url, token)), daemon=True)
-            serving.start()
-            controlling.start()
-            # Undone in reverse: the controller withdraws its tasks before the API stops answering.
-            stack.callback(serving.join)
-            stack.callback(setattr, server, "should_exit", True)
-            stack.callback(controlling.join)
-            stack.callback(controller.stop)
-        while not server.started and serving.is_alive():
-            time.sleep(0.005)
-        yield Service(url, token, controller)
+
+def _open(
+    stack: ExitStack, settings: Settings, worker_token: SecretStr | None
+) -> "tuple[Controller, FastAPI]":
+    from tsdar_server.api.app import create_app
+    from tsdar_server.controller import Controller
+    from tsdar_server.db import blobs
+    from tsdar_server.db.database import Database
+    from tsdar_server.tokens import Tokens
+
+    database = Database(settings.database())
+    stack.callback(database.close)
+    with database.write() as session:
+        blobs.remove_orphans(session)
+    controller = Controller(database)
+    return controller, create_app(controller, Tokens(database, settings.token, worker_token))
 
 
 @contextmanager
-def _sole_use_of(folder: Path, embedded: bool) -> Iterator[None]:
+def _serving(app: "FastAPI", listener: socket.socket, **options: Any) -> Iterator[None]:
+    import uvicorn
+
+    config = uvicorn.Config(
+        app, log_config=None, lifespan="off", timeout_graceful_shutdown=1, timeout_keep_alive=60, **options
+    )
+    server = uvicorn.Server(config)
+    with _in_a_thread(
+        partial(server.run, [listener.dup()]), partial(setattr, server, "should_exit", True)
+    ) as thread:
+        while not server.started and thread.is_alive():
+            time.sleep(0.005)
+        yield
+
+
+@contextmanager
+def _in_a_thread(run: Callable[[], None], stop: Callable[[], None]) -> Iterator[threading.Thread]:
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".tsdar.lock").acquire(blocking=False)
+        yield thread
+    finally:
+        stop()
+        thread.join()
+
+
+@contextmanager
+def token_file(service: Service, folder: Path) -> Iterator[Path]:
+    """The service's token, where only its owner can read it, for as long as it is good."""
+    path = folder / TOKEN_FILE
+    path.unlink(missing_ok=True)
+    write_private(path, service.token.encode())
+    try:
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def sole_use_of(folder: Path, embedded: bool) -> Iterator[None]:
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        lock = FileLock(folder / ".tsdar.lock", mode=0o600).acquire(blocking=False)
         if embedded:
             (folder / DATABASE_FILE).touch(0o600)
     except Timeout:
@@ -94,27 +165,19 @@ def _sole_use_of(folder: Path, embedded: bool) -> Iterator[None]:
         yield
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def _listen(address: Address, option: str) -> socket.socket:
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        listener = socket.create_server(tuple(address), family=family, backlog=2048)
     except OSError as error:
         raise InputError(
-            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another with --port."
+            f"Cannot listen on {address.host}, port {address.port}: {error.strerror}. Choose another with {option}."
         ) from None
-    listener.setsockopt(
-        socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
-    )  # inherited by connections; saves 40 ms each
+    # Connections inherit this, which saves each request 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
-@contextmanager
-def _interrupts_deferred() -> Iterator[None]:
-    """Threads and workers that start in here never see Ctrl-C, which leaves this thread to stop them in order."""
-    resource_tracker.ensure_running()  # it would unblock the signal if it started later
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+def _reached_at(listener: socket.socket) -> Address:
+    host, port = listener.getsockname()[:2]
+    return Address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)

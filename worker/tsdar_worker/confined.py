@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 import subprocess
 import sys
 import threading
@@ -87,6 +88,8 @@ def _exit_with_parent() -> None:
 
 
 def _main(module: str, name: str, exchange: Path, folder: str, memory_cap_gb: float) -> int:
+    # A batch system signals every process of a job, and that must not be blamed on the files.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     if sys.platform == "linux":
         hard = resource.getrlimit(resource.RLIMIT_DATA)[1]

@@ -21,16 +21,20 @@ from tsdar_server.api import (
     trajectories,
     views,
     worker,
+    workers,
 )
+from tsdar_server.api import tokens as token_routes
 from tsdar_server.api.dependencies import PREFIX
 from tsdar_server.api.guard import Guard
 from tsdar_server.controller import Controller
+from tsdar_server.tokens import Tokens
 
 
-def create_app(controller: Controller, token: str) -> FastAPI:
+def create_app(controller: Controller, tokens: Tokens) -> FastAPI:
     app = FastAPI(title="tsdar", version=version("tsdar"), redoc_url=None)
     app.state.controller = controller
-    app.add_middleware(Guard, token=token)
+    app.state.tokens = tokens
+    app.add_middleware(Guard, tokens=tokens)
     problems.install(app)
 
     # HTTPBearer only documents the token. Guard checks it, before any of the body is read.
@@ -50,6 +54,8 @@ def create_app(controller: Controller, token: str) -> FastAPI:
         views,
         mechanism,
         worker,
+        workers,
+        token_routes,
     ):
         api.include_router(feature.router)
     app.include_router(api)

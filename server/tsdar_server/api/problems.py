@@ -20,6 +20,10 @@ def problem(status: int, detail: str) -> JSONResponse:
     return JSONResponse(document.model_dump(), status, media_type="application/problem+json")
 
 
+def database_problem(cause: object) -> JSONResponse:
+    return problem(503, f"The database is not working: {cause}")
+
+
 def install(app: FastAPI) -> None:
     @app.exception_handler(InputError)
     def bad_input(request: Request, error: InputError) -> JSONResponse:
@@ -43,7 +47,7 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(OperationalError)
     def database_error(request: Request, error: OperationalError) -> JSONResponse:
-        return problem(503, f"The database is not working: {error.orig}")
+        return database_problem(error.orig)
 
     @app.exception_handler(Exception)
     def fault(request: Request, error: Exception) -> JSONResponse:

@@ -9,6 +9,8 @@ from typing import Annotated
 import typer
 
 from tsdar.errors import InputError
+from tsdar_server.cli import operate
+from tsdar_server.cli.operate import Workers
 
 app = typer.Typer(
     help="Find the states and transition states of a molecule, by adaptive sampling with TS-DAR.",
@@ -25,9 +27,6 @@ SystemInputs = Annotated[
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the results and the campaign's database go.")]
 Budget = Annotated[str | None, typer.Option(metavar="TIME", help="Dynamics to spend, such as 50ns.")]
 RandomSeed = Annotated[int | None, typer.Option(metavar="N", help="Makes the run repeatable.")]
-Workers = Annotated[
-    int | None, typer.Option(metavar="N", min=1, max=1024, help="Slots. Default: one per core.")
-]
 
 
 @app.command()
@@ -66,16 +65,23 @@ def analyze(
     stride: Annotated[int | None, typer.Option(metavar="N", min=1, help="Use every Nth frame.")] = None,
     states: Annotated[int | None, typer.Option(metavar="N", help="Default: chosen from the data.")] = None,
     lag: Annotated[str | None, typer.Option(metavar="TIME", help="Default: chosen from the data.")] = None,
+    temperature: Annotated[
+        str | None, typer.Option(metavar="T", help="Such as 300K. Needed for barriers in kJ/mol.")
+    ] = None,
+    origin: Annotated[
+        str, typer.Option(metavar="KIND", help="equilibrium, seeded (by adaptive sampling) or biased.")
+    ] = "equilibrium",
     random_seed: RandomSeed = None,
 ) -> None:
-    """Find states and transition states in existing trajectories."""
+    """Find states, transition states, populations and rates in existing trajectories."""
     from tsdar.feature_spec import parse_features_option
     from tsdar.spec import CampaignSpec
     from tsdar_server.cli.analyze import analyze_files
 
     model = {"features": parse_features_option(features), "n_states": states, "lag": lag}
-    spec = CampaignSpec.read({"sampling": {"budget": "0 ps", "random_seed": random_seed}, "model": model})
-    analyze_files(inputs, out, spec, {"frame_interval": frame_interval, "stride": stride})
+    sampling = {"budget": "0 ps", "random_seed": random_seed}
+    spec = CampaignSpec.read({"dynamics": {"temperature": temperature}, "sampling": sampling, "model": model})
+    analyze_files(inputs, out, spec, {"frame_interval": frame_interval, "stride": stride, "origin": origin})
 
 
 @app.command()
@@ -90,19 +96,7 @@ def check(
     check_campaign(inputs, {"budget": budget}, as_json)
 
 
-@app.command()
-def serve(
-    data: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The database's folder. Default: tsdar-data.")
-    ] = None,
-    host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Default: 127.0.0.1.")] = None,
-    port: Annotated[int | None, typer.Option(metavar="N", min=0, max=65535, help="Default: 8000.")] = None,
-    workers: Workers = None,
-) -> None:
-    """Run the service. Its token comes from TSDAR_TOKEN, or is generated and shown."""
-    from tsdar_server.cli.serve import serve_forever
-
-    serve_forever({"data": data, "host": host, "port": port, "workers": workers})
+app.add_typer(operate.commands)
 
 
 def main() -> None:

@@ -1,31 +1,37 @@
 """`tsdar serve`."""
 
 import logging
+import os
+import stat
+import sys
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
-from pydantic import ValidationError
-
-from tsdar.errors import InputError
-from tsdar.table import describe_faults
 from tsdar_server.cli.signals import pause, stop_on_signals
-from tsdar_server.service import running_service
+from tsdar_server.service import running_service, token_file
 from tsdar_server.settings import Settings
+
+logger = logging.getLogger(__name__)
 
 
 def serve_forever(options: Mapping[str, Any]) -> None:
-    try:
-        settings = Settings(**{key: value for key, value in options.items() if value is not None})
-    except ValidationError as error:
-        raise InputError(f"In the TSDAR_* variables: {describe_faults(error.errors())}") from None
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    settings = Settings.read(options)
     stop_on_signals()
-    with suppress(KeyboardInterrupt), running_service(settings) as service:
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        service = stack.enter_context(running_service(settings, settings.logs))
         if "token" not in settings.model_fields_set:
-            print(
-                f"Token: {service.token}\nIt lasts until the service stops. Set TSDAR_TOKEN to choose your own."
-            )
+            path = stack.enter_context(token_file(service, settings.data))
+            print(f"The token is in {path}" if _output_is_a_log() else f"Token: {service.token}")
+            print("It lasts until the service stops. Set TSDAR_TOKEN to choose your own.")
         print(f"tsdar is serving at {service.url}", flush=True)
+        if service.workers_address:
+            logger.info("Workers reach the controller at %s", service.workers_address)
         while True:
             pause(60)
+
+
+def _output_is_a_log() -> bool:
+    """A file, or the socket of systemd's journal."""
+    mode = os.fstat(sys.stdout.fileno()).st_mode
+    return stat.S_ISREG(mode) or stat.S_ISSOCK(mode)

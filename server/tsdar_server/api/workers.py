@@ -1,0 +1,32 @@
+"""The slots that have joined."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import APIRouter
+
+from tsdar.operations import Slot
+from tsdar.schemas import Page
+from tsdar_server.api.dependencies import Running
+from tsdar_server.controller import Controller
+
+VERSION = version("tsdar")
+
+router = APIRouter(tags=["workers"])
+
+
+@router.get("/workers")
+def list_workers(controller: Running) -> Page[Slot]:
+    """Every slot, with its device and its task, as of a few seconds ago."""
+    return Page(items=slots_of(controller))
+
+
+@router.get("/worker/hello", include_in_schema=False)
+async def greet_worker(name: str, controller: Running) -> dict[str, Any]:
+    """Tells a worker that its token is good, and how many of its slots the controller sees."""
+    names = [f"{name}-" for _ in controller.slots]
+    return {"version": VERSION, "slots": sum(slot.startswith(f"{name}-") for slot in names)}
+
+
+def slots_of(controller: Controller) -> list[Slot]:
+    return []

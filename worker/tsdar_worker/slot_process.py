@@ -1,0 +1,103 @@
+"""A slot's process: one Dask worker with one thread. It ends when the scheduler goes, and is started again."""
+
+import asyncio
+import multiprocessing
+import os
+import signal
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from tsdar_worker.devices import Device
+from tsdar_worker.identity import Contact, set_contact
+from tsdar_worker.logs import Logs, silence_dask
+
+GRACE_S = 25  # Slurm and Kubernetes kill 30 s after SIGTERM
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """How to join it."""
+
+    scheduler: str
+    certificate: Path
+    controller: Contact
+    dask_settings: Mapping[str, Any]
+    logs: Logs | None
+
+
+def run_slot(name: str, device: Device, cluster: Cluster, scratch: str) -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    for variable in [variable for variable in os.environ if variable.startswith("TSDAR_")]:
+        del os.environ[variable]
+    # Before any library reads them. OpenMM's PME takes its thread count from here, whatever the Context says.
+    os.environ |= {
+        f"{library}_THREADS": "1" for library in ("OMP_NUM", "MKL_NUM", "OPENBLAS_NUM", "OPENMM_CPU")
+    }
+    device.apply_to(os.environ)
+    os.environ["TMPDIR"] = tempfile.tempdir = scratch
+    set_contact(cluster.controller)
+    asyncio.run(_work(name, device, cluster, scratch))
+
+
+async def _work(name: str, device: Device, cluster: Cluster, scratch: str) -> None:
+    import dask
+    from distributed import Status, Worker
+
+    dask.config.set(cluster.dask_settings)
+    silence_dask() if cluster.logs is None else cluster.logs.install()
+    description = {
+        "host": socket.gethostname(),
+        "platform": device.platform,
+        "gpu": device.gpu,
+        "gpu_index": device.index,
+        "version": version("tsdar"),
+        "joined_at": time.time(),
+    }
+    async with Worker(
+        cluster.scheduler,
+        name=name,
+        nthreads=1,
+        memory_limit=0,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        security=mutual_tls(cluster.certificate),
+        local_directory=scratch,
+        preload=["tsdar_worker.slot"],
+        startup_information={"slot": lambda _: description},
+        metrics={"tasks": lambda worker: list(worker.active_keys)},
+    ) as worker:
+        leaving = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, leaving.set)
+        endings = [asyncio.create_task(leaving.wait()), asyncio.create_task(worker.finished())]
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        if worker.status == Status.running:
+            # The task sees this, and uploads what it has. Only then may another slot take it up.
+            worker.status = Status.closing_gracefully
+            deadline = time.monotonic() + GRACE_S
+            while worker.active_keys and time.monotonic() < deadline:
+                await asyncio.sleep(0.02)
+            if worker.active_keys:
+                os._exit(1)
+
+
+def mutual_tls(certificate: Path) -> Any:
+    """Dask's Security, in which both ends show the cluster's certificate and accept no other."""
+    from distributed import Security
+
+    roles = {f"tls_{role}_cert": str(certificate) for role in ("client", "scheduler", "worker")}
+    keys = {f"tls_{role}_key": str(certificate) for role in ("client", "scheduler", "worker")}
+    return Security(require_encryption=True, tls_ca_file=str(certificate), **roles, **keys)
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
