@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Annotated, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ByteSize, Field
 
+from tsdar.mechanism import MechanismSpec
 from tsdar.shares import Shares
 from tsdar.spec import CampaignSpec, ModelSpec, Name, Origin, PolicyName
 from tsdar.system_spec import SystemSpec
@@ -61,6 +62,7 @@ class SamplingChange(Table):
     shares: Shares | None = None
     wall_time: WallTime | None = None
     stop_when_converged: bool | None = None
+    disk_limit: ByteSize | None = None
 
 
 class CampaignChange(Table):
@@ -69,6 +71,7 @@ class CampaignChange(Table):
     name: Name | None = None
     sampling: SamplingChange | None = None
     model: ModelSpec | None = None
+    mechanism: MechanismSpec | None = Field(None, description="Replaces the whole table.")
 
 
 class Campaign(BaseModel):
@@ -83,6 +86,9 @@ class Campaign(BaseModel):
     error: str | None
     bad_input: bool = Field(description="Whether the error lies in the settings or the system.")
     stalled: str | None = Field(description="Why a running campaign cannot advance, if it cannot.")
+    delayed: str | None = Field(
+        None, description="What holds a running campaign up, and should pass by itself."
+    )
     stop_reason: str | None
     rounds: int
     n_states: int | None
@@ -92,6 +98,7 @@ class Campaign(BaseModel):
     imported_ps: float = Field(description="The part of it that was imported, outside the budget.")
     budget_ps: float | None
     failed_segments: int
+    stored_bytes: int = Field(0, description="Of its frames, features and models.")
     ns_per_day: float | None
     seconds_left: float | None
     settings: CampaignSpec

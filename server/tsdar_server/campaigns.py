@@ -3,7 +3,7 @@
 import secrets
 from typing import Any
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import Select, delete, select, update
 from sqlalchemy.orm import Session, object_session
 
 from tsdar.errors import InputError
@@ -16,6 +16,10 @@ from tsdar_server.db import blobs
 from tsdar_server.db.tables import CampaignRow, SegmentRow, SystemRow, TaskRow
 from tsdar_server.errors import Conflict, NotFound
 from tsdar_worker.messages import Failure
+
+ON_REQUEST = (
+    "mechanism",
+)  # kinds of task that stand outside the loop, and run whatever the campaign's status
 
 
 def start(session: Session, system: SystemRow | None, given: CampaignSpec) -> CampaignRow:
@@ -93,10 +97,18 @@ def totals(campaign: CampaignRow) -> dict[str, Any]:
     }
 
 
+def over_disk_limit(campaign: CampaignRow) -> bool:
+    limit = campaign.spec["sampling"].get("disk_limit")
+    return limit is not None and campaign.stored_bytes >= limit
+
+
 def pending_tasks(session: Session, campaign: CampaignRow) -> list[TaskRow]:
-    return list(
-        session.scalars(select(TaskRow).filter_by(campaign_id=campaign.id, status="pending", position=None))
-    )
+    """Those of the loop."""
+    return list(session.scalars(_pending(campaign).where(TaskRow.kind.not_in(ON_REQUEST))))
+
+
+def _pending(campaign: CampaignRow) -> Select:
+    return select(TaskRow).filter_by(campaign_id=campaign.id, status="pending", position=None)
 
 
 def change(campaign: CampaignRow, change: CampaignChange) -> None:
@@ -109,6 +121,8 @@ def change(campaign: CampaignRow, change: CampaignChange) -> None:
         "sampling": before["sampling"] | sampling,
         "model": before["model"] | (given.get("model") or {}),
     }
+    if given.get("mechanism") is not None:
+        after["mechanism"] = given["mechanism"]
     campaign.spec = CampaignSpec.read(after).model_dump(mode="json")
     check_settings(campaign)
     if campaign.spec["model"] != before["model"]:
@@ -132,11 +146,10 @@ def cancel(campaign: CampaignRow) -> None:
     campaign.status = campaign.stop_reason = "cancelled"
     if session := object_session(campaign):
         for task in pending_tasks(session, campaign):
+            task.status = "cancelled"
             blobs.remove(session, task.id)
-        for table in (TaskRow, SegmentRow):
-            session.execute(
-                update(table).filter_by(campaign_id=campaign.id, status="pending").values(status="cancelled")
-            )
+        unfinished = update(SegmentRow).filter_by(campaign_id=campaign.id, status="pending")
+        session.execute(unfinished.values(status="cancelled"))
 
 
 def fail(campaign: CampaignRow, failure: Failure) -> None:
@@ -146,7 +159,7 @@ def fail(campaign: CampaignRow, failure: Failure) -> None:
 
 
 def remove(session: Session, campaign: CampaignRow) -> None:
-    for owner in (campaign.id, *(task.id for task in pending_tasks(session, campaign))):
+    for owner in (campaign.id, *(task.id for task in session.scalars(_pending(campaign)))):
         blobs.remove(session, owner)
     session.execute(delete(CampaignRow).filter_by(id=campaign.id))
 

@@ -3,8 +3,11 @@
 import logging
 import threading
 import time
-from typing import TYPE_CHECKING
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
 
+from distributed import Client
 from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 
@@ -12,18 +15,17 @@ from tsdar.errors import InputError
 from tsdar_server import campaigns, tasks
 from tsdar_server.db.database import Database
 from tsdar_server.db.tables import CampaignRow, TaskRow
+from tsdar_server.dispatcher import Dispatcher
 from tsdar_server.loop.advance import Capacity, advance
 from tsdar_server.loop.frontiers import Frontiers
-from tsdar_worker.link import Link
-from tsdar_worker.messages import DYNAMICS, Failure
-from tsdar_worker.slot import run_task
+from tsdar_server.sharing import Due
+from tsdar_worker.messages import Failure
 
-if TYPE_CHECKING:
-    from distributed import Client, Future
-
-IDLE_S = 2.0
-CENSUS_S = 5.0
-STALLED_AFTER_S = 3.0
+IDLE_S = 1.0
+BREATH_PER_SLOT_S = 1e-4  # between passes, so that a large cluster's results are dealt with a few at a time
+SLOTS_RETURN_WITHIN_S = 30  # as they do after a crash
+SILENT_S = 60
+NO_SLOTS = "No worker is connected. Start one with 'tsdar worker'."
 
 logger = logging.getLogger(__name__)
 
@@ -32,75 +34,117 @@ class Controller:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.frontiers = Frontiers()
+        self.dispatcher = Dispatcher(self.wake)
         self.started_at = time.time()
-        self.slots: list[str] = []
-        self.stalled: str | None = None  # kept here, since it is the database that fails
-        self._futures: dict[str, Future] = {}
-        self._pins: dict[str, str] = {}
-        self._census_due = 0.0
+        self._cluster_fault: str | None = None
+        self._slots_missed_at = 0.0
+        self._capacity = 0
         self._woken = threading.Event()
-        self._stopping = False
+        self._stopping = threading.Event()
+
+    @property
+    def workers(self) -> dict[str, dict[str, Any]]:
+        return self.dispatcher.workers
+
+    @property
+    def slots(self) -> list[str]:
+        return list(self.workers)
+
+    @property
+    def setbacks(self) -> Counter[str]:
+        return self.dispatcher.setbacks.copy()
+
+    @property
+    def stalled(self) -> str | None:
+        """Why no campaign can advance until someone acts. Kept here, since it may be the database that fails."""
+        return self.database.outage.message or self._cluster_fault
+
+    def delay_of(self, campaign_id: str) -> str | None:
+        workers, assignments = self.workers, list(self.dispatcher.assignments.values())
+        if not workers:
+            return NO_SLOTS
+        held = [assignment.slot for assignment in assignments if assignment.task.campaign_id == campaign_id]
+        if not held and len(assignments) >= len(workers):
+            return "Every slot is busy with other work. It gets its share as they come free."
+        latest = time.time() - SILENT_S
+        if silent := [
+            workers[slot] for slot in held if slot in workers and workers[slot]["last_seen"] < latest
+        ]:
+            return (
+                f"Slot {silent[0]['name']} has not answered for {time.time() - silent[0]['last_seen']:.0f} s."
+            )
+        return None
 
     def wake(self, *_: object) -> None:
         self._woken.set()
 
     def stop(self) -> None:
-        self._stopping = True
+        """Tasks that are under way go on, for the next controller to take over."""
+        self._stopping.set()
         self.wake()
 
-    def run(self, dask: "Client", link: Link) -> None:
-        failing_since = None
-        while not self._stopping:
-            self._woken.clear()
+    def run(self, connect: Callable[[], Client]) -> None:
+        """`connect` makes a new client of the scheduler, or raises OSError."""
+        while not self._stopping.is_set():
             try:
-                self._count_slots(dask)
-                self._collect_failures()
+                with connect() as dask:
+                    self.dispatcher.attach(dask)
+                    self._reconcile_until_stopped()
+            except Exception as error:
+                fault = f"The Dask scheduler does not answer ({error or type(error).__name__})."
+                if fault != self._cluster_fault and not self._stopping.is_set():
+                    logger.warning(fault, exc_info=not isinstance(error, OSError))
+                self._cluster_fault = fault
+            self.dispatcher.detach()
+            self._stopping.wait(IDLE_S)
+
+    def _reconcile_until_stopped(self) -> None:
+        while not self._stopping.is_set():
+            self._woken.clear()
+            self.dispatcher.take_stock()
+            self._watch_slots()
+            try:
+                self._record_setbacks()
+                self._dispatch()  # first, since slots are waiting
                 self._advance_campaigns()
-                self._dispatch(dask, link)
-                self.stalled, failing_since = None, None
+                if self.dispatcher.idle():
+                    self._dispatch()
             except OperationalError as error:
-                failing_since = failing_since or time.monotonic()
-                if self.stalled is None and time.monotonic() > failing_since + STALLED_AFTER_S:
-                    self.stalled = f"The database cannot be written ({error.orig}). Is its disk full?"
-                    logger.warning(self.stalled)
+                self.database.note_outage(error)
             except Exception:
                 logger.exception("The controller will try again")
+            time.sleep(BREATH_PER_SLOT_S * len(self.workers))
             self._woken.wait(IDLE_S)
-        self._futures.clear()
 
-    def _count_slots(self, dask: "Client") -> None:
-        if time.monotonic() > self._census_due or not self.slots:
-            workers = dask.scheduler_info(n_workers=-1)["workers"]
-            self.slots = sorted(workers, key=lambda address: str(workers[address]["name"]))
-            self._census_due = time.monotonic() + CENSUS_S
-            # Dask leaves a task waiting for good if its slot went while there was no other. It is sent again.
-            self._pins = {task_id: slot for task_id, slot in self._pins.items() if task_id in self._futures}
-            for task_id, slot in self._pins.items():
-                if slot not in self.slots:
-                    del self._futures[task_id]
+    def _watch_slots(self) -> None:
+        """A slot that is only being restarted still counts, so that the same work is planned as without the crash."""
+        now, slots = time.monotonic(), len(self.workers)
+        if slots >= self._capacity or now > self._slots_missed_at + SLOTS_RETURN_WITHIN_S:
+            self._capacity, self._slots_missed_at = slots, now
+        unfit = [trouble.message for trouble in self.dispatcher.troubles.values() if trouble.unfit]
+        if slots and len(unfit) == slots:
+            self._cluster_fault = f"No slot can work. {unfit[0]}"
+        else:
+            self._cluster_fault = None if self._capacity else NO_SLOTS
 
-    def _collect_failures(self) -> None:
-        """A task that succeeds has committed its result before its future ends."""
-        for task_id, future in list(self._futures.items()):
-            if not future.done():
-                continue
+    def _record_setbacks(self) -> None:
+        while setbacks := self.dispatcher.unrecorded:
             with self.database.write() as session:
-                task = session.get(TaskRow, task_id)
-                if task and task.status == "pending" and (failure := _failure_of(future)):
-                    tasks.record_failure(session, task, failure)
-            del self._futures[task_id]  # only now, or a task whose failure cannot be recorded would run again
+                if (task := session.get(TaskRow, setbacks[0].task_id)) and task.status == "pending":
+                    tasks.record_failure(session, task, setbacks[0].failure, setbacks[0].cause)
+            del setbacks[0]  # only now, or one that cannot be recorded would be forgotten
 
     def _advance_campaigns(self) -> None:
-        capacity = Capacity(max(len(self.slots), 1), self.started_at)
+        capacity = Capacity(max(self._capacity, 1), self.started_at)
         with self.database.read() as session:
             running = session.scalars(select(CampaignRow.id).filter_by(status="running")).all()
         for campaign_id in running:
             try:
-                with self.database.write() as session:
-                    if (campaign := session.get(CampaignRow, campaign_id)) and campaign.status == "running":
-                        advance(session, campaign, capacity, self.frontiers)
+                self._advance(campaign_id, capacity)
             except OperationalError:
                 raise
+            except OSError as error:  # frames are decoded through a file
+                self.database.outage.note(f"The controller cannot use its disk: {error}.")
             except Exception as error:
                 if not (bad_input := isinstance(error, InputError)):
                     logger.exception("Campaign %s cannot advance", campaign_id)
@@ -110,41 +154,33 @@ class Controller:
                         campaigns.find(session, campaign_id), Failure(message=message, bad_input=bad_input)
                     )
 
-    def _dispatch(self, dask: "Client", link: Link) -> None:
+    def _advance(self, campaign_id: str, capacity: Capacity) -> None:
+        try:
+            with self.database.write() as session:
+                if (campaign := session.get(CampaignRow, campaign_id)) and campaign.status == "running":
+                    advance(session, campaign, capacity, self.frontiers)
+        except Exception:
+            self.frontiers = Frontiers()  # it may hold results whose taking in was rolled back
+            raise
+
+    def _dispatch(self) -> None:
         featurised = CampaignRow.features.is_not(None) | CampaignRow.system_id.is_(None)
-        query = select(TaskRow.id, TaskRow.kind, TaskRow.campaign_id, CampaignRow.status).outerjoin(
-            CampaignRow
+        query = select(TaskRow.id, TaskRow.kind, TaskRow.campaign_id, CampaignRow.status, TaskRow.setbacks)
+        query = query.outerjoin(CampaignRow).where(
+            TaskRow.status == "pending", (TaskRow.kind != "import") | featurised
         )
-        query = query.where(TaskRow.status == "pending", (TaskRow.kind != "import") | featurised)
         with self.database.read() as session:
-            due = session.execute(query.order_by(TaskRow.id)).all()
+            pending = session.connection().execute(query.order_by(TaskRow.id)).all()
         # An import needs the features, and the frame interval that equilibration may settle.
-        unsettled = {task.campaign_id for task in due if task.kind == "equilibrate"}
-        due = [task for task in due if task.kind != "import" or task.campaign_id not in unsettled]
-
-        # Dropping a future withdraws its task. A paused campaign finishes the tasks that it has out.
-        futures, self._futures = self._futures, {}
-        for task_id, kind, _, status in due:
-            if task_id in futures and status in (None, "running", "paused"):
-                self._futures[task_id] = futures[task_id]
-            elif status in (None, "running"):
-                self._futures[task_id] = self._submit(dask, link, kind, task_id)
-
-    def _submit(self, dask: "Client", link: Link, kind: str, task_id: str) -> "Future":
-        options = {} if kind in DYNAMICS else {"priority": 1}
-        self._pins.pop(task_id, None)
-        if kind == "analyse" and self.slots:
-            self._pins[task_id] = self.slots[0]
-            # Always the same slot, which has torch loaded and the previous sample in memory.
-            options |= {"workers": self.slots[:1], "allow_other_workers": True}  # type: ignore[dict-item]
-        key = (kind, task_id, time.time_ns())
-        future = dask.submit(run_task, link, kind, task_id, key=key, pure=False, **options)
-        future.add_done_callback(self.wake)
-        return future
-
-
-def _failure_of(future: "Future") -> Failure | None:
-    """None if the task was merely withdrawn or lost, and can simply be sent again."""
-    if future.status == "error":
-        return Failure(message=f"The worker's process died or hung ({type(future.exception()).__name__}).")
-    return future.result() if future.status == "finished" else None
+        unsettled = {campaign_id for _, kind, campaign_id, *_ in pending if kind == "equilibrate"}
+        wanted, due = set(), {}
+        for task_id, kind, campaign_id, status, setbacks in pending:
+            if kind == "import" and campaign_id in unsettled:
+                continue
+            if status in (None, "running") or kind in campaigns.ON_REQUEST:
+                due[Due(task_id, kind, campaign_id)] = setbacks.get("hang", 0) if setbacks else 0
+            elif status != "paused":  # a paused campaign finishes the tasks that it has out
+                continue
+            wanted.add(task_id)
+        self.dispatcher.keep_only(wanted)
+        self.dispatcher.send(due)

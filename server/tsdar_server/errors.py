@@ -5,6 +5,10 @@ class Refusal(Exception):
     status: int
 
 
+class Malformed(Refusal):
+    status = 400
+
+
 class NotFound(Refusal):
     status = 404
 

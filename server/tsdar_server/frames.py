@@ -20,6 +20,8 @@ def finished_segment(session: Session, campaign: CampaignRow, number: int, frame
     segment = session.get(SegmentRow, (campaign.id, number))
     if segment is None or segment.status != "finished":
         raise NotFound(f"The campaign has no finished segment {number}.")
+    if not segment.frames:
+        raise NotFound(f"Segment {number} stores no frames.")
     if frame >= segment.frames:
         raise NotFound(f"Segment {number} has frames 0 to {segment.frames - 1}, and no frame {frame}.")
     return segment

@@ -34,11 +34,12 @@ def describe_campaign(session: Session, campaign: CampaignRow, controller: Contr
     )
     stored = ("id", "system_id", "status", "error", "bad_input", "stop_reason", "frame_interval_ps")
     return schemas.Campaign.model_validate(
-        {name: getattr(campaign, name) for name in (*stored, "failed_segments", "created_at")}
+        {name: getattr(campaign, name) for name in (*stored, "failed_segments", "stored_bytes", "created_at")}
         | {
             "name": spec.name,
             "stage": _stage(session, campaign) if running else None,
             "stalled": controller.stalled if running else None,
+            "delayed": _delay(session, campaign, controller) if running else None,
             "rounds": last.number if last else 0,
             "n_states": describe_round(campaign, last).n_states if last else None,
             **campaigns.totals(campaign),
@@ -88,13 +89,25 @@ def describe_segment(row: SegmentRow) -> schemas.Segment:
 def _stage(session: Session, campaign: CampaignRow) -> str:
     kinds = set(
         session.scalars(
-            select(TaskRow.kind).filter_by(campaign_id=campaign.id, status="pending", position=None)
+            select(TaskRow.kind)
+            .filter_by(campaign_id=campaign.id, status="pending", position=None)
+            .distinct()
         )
     )
     return next(
         (stage for kind, stage in STAGES.items() if kind in kinds),
         "analysing" if campaign.frames else "preparing",
     )
+
+
+def _delay(session: Session, campaign: CampaignRow, controller: Controller) -> str | None:
+    query = select(TaskRow.kind, TaskRow.error).filter_by(
+        campaign_id=campaign.id, status="pending", position=None
+    )
+    if retried := session.execute(query.where(TaskRow.error.is_not(None)).limit(1)).first():
+        message = retried.error.partition("\n\n")[0]
+        return f"A task ({retried.kind}) failed, and is being tried again. {message}"
+    return controller.delay_of(campaign.id)
 
 
 def _recent_speed(session: Session, campaign: CampaignRow, since: float) -> float | None:

@@ -23,7 +23,6 @@ from tsdar_server.limits import DATABASE_FILE, TOKEN_FILE
 from tsdar_server.settings import Address, Settings
 from tsdar_worker.gpus import slot_devices
 from tsdar_worker.identity import Contact
-from tsdar_worker.link import Link
 from tsdar_worker.logs import Logs, silence_dask
 from tsdar_worker.pool import Pool
 from tsdar_worker.slot_process import Cluster
@@ -86,7 +85,7 @@ def running_service(settings: Settings, logs: Logs | None = None) -> Iterator[Se
             connect = partial(cluster.connect, scheduler_address, certificate)
             stack.enter_context(
                 _in_a_thread(
-                    partial(controller.run, connect(), Link(url, worker_token.get_secret_value())),
+                    partial(controller.run, connect),
                     controller.stop,
                 )
             )
@@ -103,7 +102,7 @@ def _open(
     from tsdar_server.db.database import Database
     from tsdar_server.tokens import Tokens
 
-    database = Database(settings.database())
+    database = Database(settings.database(), sole=True)
     stack.callback(database.close)
     with database.write() as session:
         blobs.remove_orphans(session)

@@ -9,14 +9,17 @@ from typing import Any
 from sqlalchemy.orm import Session
 
 from tsdar.records import Record
-from tsdar_server import systems
+from tsdar_server import storage, systems
 from tsdar_server.db import blobs, pieces
 from tsdar_server.db.tables import TaskRow
 from tsdar_server.errors import Gone
 from tsdar_server.loop import bundles, imports, rounds, setup
 from tsdar_worker.messages import Failure, StoredPiece
+from tsdar_worker.setbacks import Cause
 
 ATTEMPTS = 3
+# A kill is seldom the task's doing. A slot that is unfit, pre-empted or lost with its node costs it nothing.
+BUDGETS: dict[Cause, int] = {"error": ATTEMPTS, "crash": ATTEMPTS, "hang": ATTEMPTS, "kill": 10}
 
 logger = logging.getLogger(__name__)
 
@@ -57,20 +60,33 @@ def add_piece(session: Session, task: TaskRow, piece: StoredPiece) -> None:
     session.merge(pieces.row_of(task.campaign_id, piece))
 
 
+def save_progress(session: Session, task: TaskRow, packed: bytes) -> None:
+    bundles.save_progress(session, task, packed)
+    task.setbacks = task.error = None  # the budgets are for attempts that get nowhere
+
+
 def commit(session: Session, task: TaskRow, result: bytes, seconds: float) -> None:
     task.status, task.seconds, task.finished_at = "finished", seconds, time.time()
     KINDS[task.kind].commit(session, task, task.campaign or task.system, result)
-    blobs.remove(session, task.id)
+    _clear_up(session, task)
 
 
-def record_failure(session: Session, task: TaskRow, failure: Failure) -> None:
+def record_failure(session: Session, task: TaskRow, failure: Failure, cause: Cause = "error") -> None:
+    setbacks = task.setbacks or {}
+    task.setbacks = setbacks = setbacks | {cause: setbacks.get(cause, 0) + 1}
     task.attempts += 1
-    task.error = failure.traceback or failure.message
+    task.error = f"{failure.message}\n\n{failure.traceback}"
     if not failure.bad_input:
         logger.warning(
             "Attempt %d of a %s task (%s) failed: %s", task.attempts, task.kind, task.id, failure.message
         )
-    if failure.bad_input or task.attempts >= ATTEMPTS:
+    if failure.bad_input or setbacks[cause] >= BUDGETS[cause]:
         task.status, task.finished_at = "failed", time.time()
         KINDS[task.kind].abandon(session, task, task.campaign or task.system, failure)
-        blobs.remove(session, task.id)
+        _clear_up(session, task)
+
+
+def _clear_up(session: Session, task: TaskRow) -> None:
+    blobs.remove(session, task.id)
+    if task.campaign is not None:
+        storage.settle(session, task, task.campaign)

@@ -1,78 +1,114 @@
 """A worker's line to the controller: Dask says which task, and everything else moves over HTTP."""
 
+import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import httpx
 
 from tsdar.errors import InputError
 from tsdar.pieces import FrameId
 from tsdar.records import Record
+from tsdar_worker.identity import Contact, leave
 from tsdar_worker.messages import PackedPieces, PieceKeys, StoredPiece
+from tsdar_worker.setbacks import SlotUnfit
 
-RETRY_PAUSES_S = (0.1, 0.5, 1, 2, 5, 10, 20, 30)
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.1, 2.0
+ORDER_WAIT_S = 30  # a slot with no work to lose gives up, and says that it cannot reach the controller
+AWAY = (502, 503, 504, 507)
+
+Answer = TypeVar("Answer")
 
 
 class Withdrawn(Exception):
     """The task's result is no longer wanted."""
 
 
-@cache
-def _connection(url: str, token: str) -> httpx.Client:
-    # A proxy from the environment must not see the token.
-    headers = {"Authorization": f"Bearer {token}"}
-    return httpx.Client(base_url=f"{url}/api/v1/worker", headers=headers, timeout=300, trust_env=False)
+class Preempted(Withdrawn):
+    """The slot has been told to stop. The task may upload what it has, and goes on elsewhere."""
+
+
+class _Away(Exception):
+    """The controller answers, but cannot use its database."""
 
 
 @dataclass(frozen=True)
 class Link:
-    url: str
-    token: str = field(repr=False)  # Dask logs the arguments of a task that fails
+    contact: Contact
+    while_away: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)
 
     def order(self, task_id: str) -> bytes:
-        return self._request("GET", f"/tasks/{task_id}")
+        return self.request("GET", f"/tasks/{task_id}", wait_s=ORDER_WAIT_S)
 
     def finish(self, task_id: str, result: Record, seconds: float) -> None:
-        self._request("PUT", f"/tasks/{task_id}/result?seconds={seconds}", result.pack())
+        self.request("PUT", f"/tasks/{task_id}/result?seconds={seconds}", result.pack())
 
     def add_piece(self, task_id: str, packed_piece: bytes) -> None:
-        self._request("POST", f"/tasks/{task_id}/pieces", packed_piece)
+        self.request("POST", f"/tasks/{task_id}/pieces", packed_piece)
+
+    def save_progress(self, task_id: str, packed: bytes) -> None:
+        self.request("POST", f"/tasks/{task_id}/progress", packed)
 
     def blob(self, owner: str, name: str) -> bytes:
-        return self._request("GET", f"/blobs/{owner}/{name}")
+        return self.request("GET", f"/blobs/{owner}/{name}")
 
     def download(self, owner: str, name: str, path: Path) -> None:
+        def attempt() -> None:
+            with self.contact.http().stream("GET", f"/blobs/{owner}/{name}") as response:
+                _check(response)
+                with path.open("wb") as file:
+                    file.writelines(response.iter_bytes())
+
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _connection(self.url, self.token).stream("GET", f"/blobs/{owner}/{name}") as response:
-            response.raise_for_status()
-            with path.open("wb") as file:
-                file.writelines(response.iter_bytes())
+        self._persist(attempt)
 
     def piece(self, campaign_id: str, key: FrameId) -> StoredPiece:
-        return StoredPiece.unpack(self._request("GET", f"/campaigns/{campaign_id}/pieces/{key[0]}/{key[1]}"))
+        return StoredPiece.unpack(self.request("GET", f"/campaigns/{campaign_id}/pieces/{key[0]}/{key[1]}"))
 
     def features(self, campaign_id: str, keys: list[FrameId]) -> list[bytes]:
         """The packed Pieces of the first of these keys: as many as fit in one response."""
-        answer = self._request("POST", f"/campaigns/{campaign_id}/features", PieceKeys(keys=keys).pack())
+        answer = self.request("POST", f"/campaigns/{campaign_id}/features", PieceKeys(keys=keys).pack())
         return PackedPieces.unpack(answer).pieces
 
-    def _request(self, method: str, path: str, body: bytes | None = None) -> bytes:
-        """Every call is idempotent, so it is repeated while the controller is away."""
-        pauses = list(RETRY_PAUSES_S)
+    def request(self, method: str, path: str, body: bytes | None = None, wait_s: float = math.inf) -> bytes:
+        def attempt() -> bytes:
+            response = self.contact.http().request(method, path, content=body)
+            _check(response)
+            return response.content
+
+        return self._persist(attempt, wait_s)
+
+    def _persist(self, attempt: Callable[[], Answer], wait_s: float = math.inf) -> Answer:
+        """Every call is idempotent, so it is repeated for as long as the controller or its database is away."""
+        deadline, pause_s = time.monotonic() + wait_s, FIRST_PAUSE_S
         while True:
             try:
-                response = _connection(self.url, self.token).request(method, path, content=body)
-                break
-            except httpx.TransportError:
-                if not pauses:
-                    raise
-                time.sleep(pauses.pop(0))
-        if response.status_code == httpx.codes.GONE:
-            raise Withdrawn
-        if response.status_code == httpx.codes.UNPROCESSABLE_ENTITY:
-            raise InputError(response.json()["detail"])
-        if response.is_error:
-            raise RuntimeError(f"The controller answered {response.status_code}: {response.text}")
-        return response.content
+                return attempt()
+            except (httpx.TransportError, _Away) as error:
+                if time.monotonic() > deadline:
+                    raise SlotUnfit(
+                        f"It gets no order from the controller at {self.contact.url}: {error}"
+                    ) from None
+            self.while_away()
+            time.sleep(pause_s)
+            pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+
+
+def _check(response: httpx.Response) -> None:
+    if not response.is_error:
+        return
+    response.read()
+    if response.status_code == httpx.codes.GONE:
+        raise Withdrawn
+    if response.status_code == httpx.codes.UNPROCESSABLE_ENTITY:
+        raise InputError(response.json()["detail"])
+    message = f"The controller answered {response.status_code}: {response.text}"
+    if response.status_code in AWAY:
+        raise _Away(message)
+    if response.status_code in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
+        leave()  # its token has been revoked
+        raise Withdrawn
+    raise RuntimeError(message)

@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Sequence
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tsdar_worker.devices import Device
@@ -25,6 +26,7 @@ class Pool:
         self.restarts = 0
         self._devices = devices
         self._cluster = cluster
+        self._folder = TemporaryDirectory(prefix="tsdar-worker-", ignore_cleanup_errors=True)
         self._running: dict[int, tuple[BaseProcess, TemporaryDirectory[str]]] = {}
 
     def fill(self) -> None:
@@ -37,8 +39,9 @@ class Pool:
                 self._forget(number)
                 self.restarts += 1
             scratch = TemporaryDirectory(prefix="tsdar-slot-", ignore_cleanup_errors=True)
+            last_words = Path(self._folder.name, f"{number}.log")
             # The arguments go down a pipe, so the token shows in no process list.
-            arguments = (f"{self.name}-{number}", device, self._cluster, scratch.name)
+            arguments = (f"{self.name}-{number}", device, self._cluster, scratch.name, last_words)
             process = multiprocessing.get_context("spawn").Process(target=run_slot, args=arguments)
             process.start()
             self._running[number] = process, scratch
@@ -52,6 +55,7 @@ class Pool:
             process.join(max(deadline - time.monotonic(), 0))
             process.kill()
             self._forget(number)
+        self._folder.cleanup()
 
     def _forget(self, number: int) -> None:
         process, scratch = self._running.pop(number)

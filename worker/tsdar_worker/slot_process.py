@@ -32,7 +32,7 @@ class Cluster:
     logs: Logs | None
 
 
-def run_slot(name: str, device: Device, cluster: Cluster, scratch: str) -> None:
+def run_slot(name: str, device: Device, cluster: Cluster, scratch: str, last_words: Path) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     for variable in [variable for variable in os.environ if variable.startswith("TSDAR_")]:
         del os.environ[variable]
@@ -43,13 +43,16 @@ def run_slot(name: str, device: Device, cluster: Cluster, scratch: str) -> None:
     device.apply_to(os.environ)
     os.environ["TMPDIR"] = tempfile.tempdir = scratch
     set_contact(cluster.controller)
-    asyncio.run(_work(name, device, cluster, scratch))
+    asyncio.run(_work(name, device, cluster, scratch, last_words))
 
 
-async def _work(name: str, device: Device, cluster: Cluster, scratch: str) -> None:
+async def _work(name: str, device: Device, cluster: Cluster, scratch: str, last_words: Path) -> None:
     import dask
     from distributed import Status, Worker
 
+    from tsdar_worker.last_words import keep_in
+
+    inherited = keep_in(last_words)
     dask.config.set(cluster.dask_settings)
     silence_dask() if cluster.logs is None else cluster.logs.install()
     description = {
@@ -70,7 +73,7 @@ async def _work(name: str, device: Device, cluster: Cluster, scratch: str) -> No
         security=mutual_tls(cluster.certificate),
         local_directory=scratch,
         preload=["tsdar_worker.slot"],
-        startup_information={"slot": lambda _: description},
+        startup_information={"slot": lambda _: description, "last_words": lambda _: inherited},
         metrics={"tasks": lambda worker: list(worker.active_keys)},
     ) as worker:
         leaving = asyncio.Event()

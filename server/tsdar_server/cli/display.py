@@ -52,4 +52,6 @@ def progress_line(campaign: Campaign) -> str:
         parts.append(f"{campaign.failed_segments} failed segments")
     if campaign.seconds_left:
         parts.append(f"{timedelta(seconds=round(min(campaign.seconds_left, 1e12)))} left")
+    if trouble := campaign.stalled or campaign.delayed:
+        parts.append(trouble)
     return " | ".join(parts)

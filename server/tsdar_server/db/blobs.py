@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import BinaryIO
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from tsdar_server.db.database import Database
@@ -48,8 +48,19 @@ def get(session: Session, owner: str, name: str) -> bytes:
     return b"".join(parts(session, owner, name))
 
 
-def remove(session: Session, owner: str) -> None:
-    session.execute(delete(BlobRow).filter_by(owner=owner))
+def replace(session: Session, owner: str, name: str, data: bytes) -> None:
+    remove(session, owner, name)
+    put(session, owner, name, data)
+
+
+def remove(session: Session, owner: str, name: str | None = None) -> None:
+    """One blob if it is named, else all of the owner's."""
+    owned = delete(BlobRow).filter_by(owner=owner)
+    session.execute(owned if name is None else owned.filter_by(name=name))
+
+
+def size(session: Session, owner: str) -> int:
+    return int(session.scalar(select(func.sum(func.length(BlobRow.data))).filter_by(owner=owner)) or 0)
 
 
 def remove_orphans(session: Session) -> None:

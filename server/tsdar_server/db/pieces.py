@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from sqlalchemy import Select, and_, bindparam, select, tuple_
+from sqlalchemy import Select, and_, bindparam, func, select, tuple_
 from sqlalchemy.orm import Session
 
 from tsdar.pieces import FrameId
@@ -45,7 +45,7 @@ def stored(row: PieceRow) -> StoredPiece:
 
 
 def finished(campaign_id: str, positions: range | None = None) -> Select:
-    """The keys of finished pieces, parents first: all, or those that the loop took in at these positions."""
+    """The keys of finished pieces, parents first: all, or the training data taken in at these positions."""
     of_segment = and_(PieceRow.campaign_id == SegmentRow.campaign_id, PieceRow.segment == SegmentRow.number)
     query = (
         select(PieceRow.segment, PieceRow.first_frame)
@@ -57,7 +57,18 @@ def finished(campaign_id: str, positions: range | None = None) -> Select:
     )
     if positions is not None:
         query = query.where(TaskRow.position >= positions.start, TaskRow.position < positions.stop)
+        query = query.where(TaskRow.kind.in_(("simulate", "import")))
     return query
+
+
+def size(session: Session, campaign_id: str, task_id: str | None = None) -> int:
+    """The bytes of a campaign's pieces, or of one task's. Neither database reads a value to find its length."""
+    columns = (PieceRow.features, PieceRow.solute, PieceRow.whole)
+    features, solute, whole = (func.coalesce(func.length(column), 0) for column in columns)
+    query = select(func.sum(features + solute + whole)).where(PieceRow.campaign_id == campaign_id)
+    if task_id is not None:
+        query = query.where(PieceRow.segment.in_(select(SegmentRow.number).filter_by(task_id=task_id)))
+    return int(session.scalar(query) or 0)
 
 
 def packed_features(session: Session, campaign_id: str, keys: Sequence[FrameId]) -> Iterator[bytes]:

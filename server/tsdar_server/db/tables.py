@@ -71,12 +71,18 @@ class CampaignRow(Base):
     skipped_frames: Mapped[int] = mapped_column(default=0)  # frame intervals between those of coarser imports
     probe_frames: Mapped[int] = mapped_column(default=0)  # frame intervals spent on shots and flat walkers
     running_s: Mapped[float] = mapped_column(default=0.0)  # wall-clock time in which results came in
+    piece_bytes: Mapped[int] = mapped_column(default=0)
+    blob_bytes: Mapped[int] = mapped_column(default=0)
 
     taken: Mapped[int] = mapped_column(default=0)  # the position of the last result that the loop took in
     taken_frames: Mapped[int] = mapped_column(default=0)
     round: Mapped[int] = mapped_column(default=0)  # the one that seeds now
 
     system: Mapped[SystemRow | None] = relationship(lazy="joined")
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.piece_bytes + self.blob_bytes
 
 
 class TaskRow(Base):
@@ -93,7 +99,8 @@ class TaskRow(Base):
     details: Mapped[Json] = mapped_column(default=dict)
     status: Mapped[str] = mapped_column(default="pending")  # then "finished" or "failed"
     attempts: Mapped[int] = mapped_column(default=0)  # that failed
-    error: Mapped[str | None]
+    setbacks: Mapped[Json | None]  # those attempts, counted by cause
+    error: Mapped[str | None]  # of the latest, with any traceback after a blank line
     seconds: Mapped[float | None]
     finished_at: Mapped[float | None]
 

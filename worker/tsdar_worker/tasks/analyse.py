@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 KEYS_PER_REQUEST = 1000
 CACHED_CAMPAIGNS = 4
+TRAINING_S_PER_BYTE = 2e-6  # many times what it takes; training does not pulse
 
 _samples: dict[tuple[str, int], list[Piece]] = {}  # by campaign and version of its [model] table
 
@@ -30,6 +31,7 @@ class _Stream:
 
     def __iter__(self) -> Iterator[Piece]:
         fetched: list[Piece] = []  # keeps the latest response alive
+        size = 0
         for index, key in enumerate(self.keys):
             if key not in self.alive:
                 wanted = [key for key in self.keys[index : index + KEYS_PER_REQUEST] if key not in self.alive]
@@ -37,6 +39,8 @@ class _Stream:
                     Piece.unpack(packed) for packed in self.job.link.features(self.campaign_id, wanted)
                 ]
                 self.alive.update((piece.key, piece) for piece in fetched)
+                size += sum(piece.features.nbytes for piece in fetched)
+                self.job.allow_silence(TRAINING_S_PER_BYTE * size)
                 self.job.pulse()
             yield self.alive[key]
 
