@@ -41,7 +41,7 @@ def new_certificate() -> SecretStr:
 
 def write_private(path: Path, content: bytes) -> None:
     """Raises FileExistsError rather than write into a file whose permissions someone else chose."""
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
         file.write(content)
 
 

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dask.system import CPU_COUNT
-from filelock import FileLock, Timeout
 from pydantic import SecretStr
 
 from tsdar.errors import InputError
 from tsdar_server import cluster
 from tsdar_server.credentials import certificate_file, new_certificate, new_token, write_private
-from tsdar_server.limits import DATABASE_FILE, TOKEN_FILE
+from tsdar_server.data_folder import sole_use_of
+from tsdar_server.limits import TOKEN_FILE
 from tsdar_server.settings import Address, Settings
 from tsdar_worker.gpus import slot_devices
 from tsdar_worker.identity import Contact
@@ -147,21 +147,6 @@ def token_file(service: Service, folder: Path) -> Iterator[Path]:
         yield path
     finally:
         path.unlink(missing_ok=True)
-
-
-@contextmanager
-def sole_use_of(folder: Path, embedded: bool) -> Iterator[None]:
-    try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        lock = FileLock(folder / ".tsdar.lock", mode=0o600).acquire(blocking=False)
-        if embedded:
-            (folder / DATABASE_FILE).touch(0o600)
-    except Timeout:
-        raise InputError(f"Another tsdar is using {folder}. Stop it, or use another folder.") from None
-    except OSError as error:
-        raise InputError(f"{folder} cannot be used as a folder to write in: {error.strerror}.") from None
-    with lock:
-        yield
 
 
 def _listen(address: Address, option: str) -> socket.socket:

@@ -99,13 +99,17 @@ class _Role(BaseSettings):
         if secrets := given.pop("secrets", os.environ.get("TSDAR_SECRETS")):
             _check_secrets(path := Path(secrets))
             given["_secrets_dir" if path.is_dir() else "_env_file"] = path
+        return cls._validated(given)
+
+    @classmethod
+    def _validated(cls, given: Mapping[str, Any]) -> Self:
         try:
             return cls(**given)
         except ValidationError as error:
             faults = [_as_variable(fault) for fault in error.errors()]
             raise InputError(f"In the TSDAR_* variables: {describe_faults(faults)}") from None
         except UnicodeDecodeError:
-            raise InputError(f"{secrets} is not text. `tsdar secrets` makes the file to give here.") from None
+            raise InputError("The secrets are not text. `tsdar secrets` makes the file to give.") from None
 
     @property
     def logs(self) -> Logs:
@@ -164,6 +168,13 @@ class Settings(DatabaseSettings):
     controller: ControllerAddress = Address("127.0.0.1", WORKERS_PORT)
     worker_token: Token | None = None
     certificate: Certificate | None = None
+
+    @classmethod
+    def private(cls, folder: Path, workers: int | None) -> Self:
+        """For one command's own service. Of the variables, which may be a cluster's, it heeds only the device."""
+        own = {name: field.get_default(call_default_factory=True) for name, field in cls.model_fields.items()}
+        del own["device"]
+        return cls._validated(own | {"data": folder, "port": 0, "workers": workers})
 
     @model_validator(mode="after")
     def _suits_a_cluster(self) -> Self:

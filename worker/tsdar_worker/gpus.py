@@ -67,7 +67,7 @@ def throughput(device: Device, count: int) -> float:
             trial = subprocess.Popen([*TRIAL, "time", device.platform], env=environment, bufsize=0, **pipes)  # type: ignore[call-overload]
             trials.append(stack.enter_context(trial))
             stack.callback(trial.kill)
-        if not all([trial.stdout.readline() for trial in trials]):  # each says when it is ready
+        if not all(trial.stdout.readline() for trial in trials):  # each says when it is ready
             return 0.0
         for trial in trials:
             trial.stdin.close()

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterable, Callable
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from sqlalchemy import Select, select
@@ -11,6 +11,8 @@ from sqlalchemy import Select, select
 from tsdar.schemas import Campaign, CampaignChange, Id, NewCampaign, Page, Round, Segment
 from tsdar_server import campaigns, progress, systems
 from tsdar_server.api.dependencies import FoundCampaign, Index, Paging, Reading, Running, changing
+from tsdar_server.api.guard import bearer_token
+from tsdar_server.api.retries import Once
 from tsdar_server.controller import Controller
 from tsdar_server.db.tables import CampaignRow, RoundRow, SegmentRow
 from tsdar_server.errors import NotFound
@@ -21,12 +23,12 @@ router = APIRouter(prefix="/campaigns", tags=["campaigns"])
 
 
 @router.post("", status_code=201)
-def start_campaign(body: NewCampaign, controller: Running) -> Campaign:
+def start_campaign(body: NewCampaign, controller: Running, once: Once) -> Campaign:
     with controller.database.read() as session:
         systems.check_features(session, systems.find(session, body.system_id), body.model.features)
     with changing(controller) as session:
         campaign = campaigns.start(session, systems.find(session, body.system_id), body)
-        return progress.describe_campaign(session, campaign, controller)
+        return once.remember(session, progress.describe_campaign(session, campaign, controller))
 
 
 @router.get("")
@@ -92,7 +94,9 @@ def list_segments(campaign: FoundCampaign, session: Reading, paging: Paging) -> 
 
 
 @router.get("/{campaign_id}/events", response_class=EventSourceResponse)
-async def watch_campaign(found: FoundCampaign, controller: Running) -> AsyncIterable[ServerSentEvent]:
+async def watch_campaign(
+    found: FoundCampaign, controller: Running, request: Request
+) -> AsyncIterable[ServerSentEvent]:
     """A `round` event for each round, past ones included, and `progress` each second until the campaign stops."""
 
     def news(after_round: int) -> tuple[list[Round], Campaign | None]:
@@ -103,8 +107,8 @@ async def watch_campaign(found: FoundCampaign, controller: Running) -> AsyncIter
             rounds = [progress.describe_round(campaign, row) for row in session.scalars(rows)]
             return rounds, progress.describe_campaign(session, campaign, controller)
 
-    seen = 0
-    while True:
+    seen, token = 0, bearer_token(request.headers)
+    while request.app.state.tokens.remembered(token):  # revoking a token ends its streams
         rounds, campaign = await run_in_threadpool(news, seen)
         for finished in rounds:
             seen = finished.number

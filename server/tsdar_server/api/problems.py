@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from tsdar.errors import InputError
 from tsdar.schemas import Problem
 from tsdar.table import describe_faults
+from tsdar_server.api.retries import Answered
 from tsdar_server.errors import Refusal
 
 
@@ -25,6 +26,10 @@ def database_problem(cause: object) -> JSONResponse:
 
 
 def install(app: FastAPI) -> None:
+    @app.exception_handler(Answered)
+    def answered_before(request: Request, earlier: Answered) -> JSONResponse:
+        return JSONResponse(earlier.answer, request.scope["route"].status_code or 200)
+
     @app.exception_handler(InputError)
     def bad_input(request: Request, error: InputError) -> JSONResponse:
         return problem(422, str(error))

@@ -12,7 +12,8 @@ from tsdar.schemas import Id, Page, System
 from tsdar.system_spec import SystemSpec
 from tsdar.table import Table
 from tsdar_server import systems
-from tsdar_server.api.dependencies import Paging, Reading, Running
+from tsdar_server.api.dependencies import Paging, Reading, Running, changing
+from tsdar_server.api.retries import Once
 from tsdar_server.db.tables import SystemRow
 
 router = APIRouter(prefix="/systems", tags=["systems"])
@@ -26,7 +27,7 @@ class Submission(Table):
 
 @router.post("", status_code=201)
 def submit_system(
-    form: Annotated[Submission, Form(media_type="multipart/form-data")], controller: Running
+    form: Annotated[Submission, Form(media_type="multipart/form-data")], controller: Running, once: Once
 ) -> System:
     try:
         table = json.loads(form.settings)
@@ -34,8 +35,8 @@ def submit_system(
         raise InputError(f"settings is not valid JSON: {error}") from None
     uploads = [(file.filename or "", file.file) for file in form.files]
     system = systems.submit(controller.database, uploads, SystemSpec.read(table), form.topology_only)
-    controller.wake()
-    return systems.describe(system)
+    with changing(controller) as session:
+        return once.remember(session, systems.describe(system))
 
 
 @router.get("")

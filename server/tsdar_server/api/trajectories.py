@@ -9,6 +9,7 @@ from tsdar.schemas import Id, Page, Segment
 from tsdar.spec import ImportSettings
 from tsdar_server import campaigns, frames, progress
 from tsdar_server.api.dependencies import Running, changing
+from tsdar_server.api.retries import Once
 from tsdar_server.db import blobs
 from tsdar_server.db.tables import new_id
 from tsdar_server.loop import imports
@@ -23,7 +24,10 @@ class Upload(ImportSettings):
 
 @router.post("/trajectories", status_code=202)
 def import_trajectories(
-    campaign_id: Id, upload: Annotated[Upload, Form(media_type="multipart/form-data")], controller: Running
+    campaign_id: Id,
+    upload: Annotated[Upload, Form(media_type="multipart/form-data")],
+    controller: Running,
+    once: Once,
 ) -> Page[Segment]:
     """Each file becomes a segment, `pending` until it has been read. If one fails, all do, with the cause."""
     names = [file.filename or "" for file in upload.files]
@@ -40,4 +44,4 @@ def import_trajectories(
         blobs.put_file(controller.database, task_id, f"file-{index}", file.file)
     with changing(controller) as session:
         segments = imports.request(session, campaigns.find(session, campaign_id), task_id, files, upload)
-        return Page(items=[progress.describe_segment(segment) for segment in segments])
+        return once.remember(session, Page(items=[progress.describe_segment(row) for row in segments]))

@@ -13,6 +13,7 @@ Workers = Annotated[
 ]
 Data = Annotated[Path | None, typer.Option(metavar="DIR", help="The database's folder. Default: tsdar-data.")]
 Secrets = Annotated[Path | None, typer.Option(metavar="FILE", help="A file that `tsdar secrets` wrote.")]
+Campaigns = Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this one. Can be repeated.")]
 Device = Annotated[
     str | None, typer.Option(metavar="auto|gpu|cpu", help="Default: auto, a GPU if there is one.")
 ]
@@ -88,3 +89,29 @@ def secrets(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -
     from tsdar_server.cli.secrets import make_secrets
 
     make_secrets(folder)
+
+
+@commands.command()
+def backup(
+    file: Annotated[Path, typer.Argument(metavar="FILE")],
+    campaign: Campaigns = None,
+    data: Data = None,
+    secrets: Secrets = None,
+) -> None:
+    """Copy the database to a new file. The service can go on running."""
+    from tsdar_server.cli.backup import back_up
+
+    back_up(file, campaign or (), {"data": data, "secrets": secrets})
+
+
+@commands.command()
+def restore(
+    source: Annotated[Path, typer.Argument(metavar="SOURCE", help="A backup, or the folder of a run.")],
+    campaign: Campaigns = None,
+    data: Data = None,
+    secrets: Secrets = None,
+) -> None:
+    """Add a backup's campaigns to the database. It also moves a run from SQLite to PostgreSQL."""
+    from tsdar_server.cli.backup import restore
+
+    restore(source, campaign or (), {"data": data, "secrets": secrets})

@@ -1,0 +1,97 @@
+"""`tsdar backup` and `tsdar restore`. A backup is an SQLite database, whichever kind it was made from."""
+
+import os
+import sqlite3
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from sqlalchemy import URL, Engine, NullPool, create_engine
+from sqlalchemy.exc import DBAPIError
+
+from tsdar.errors import InputError
+from tsdar_server.data_folder import sole_use_of
+from tsdar_server.db.copying import Copied, copy
+from tsdar_server.db.database import Database
+from tsdar_server.limits import DATABASE_FILE
+from tsdar_server.settings import DatabaseSettings
+
+
+def back_up(path: Path, only: Collection[str], options: Mapping[str, Any]) -> None:
+    url = DatabaseSettings.read(options).database()
+    if url.get_backend_name() == "sqlite" and not Path(url.database or "").is_file():
+        raise InputError(f"There is no database at {url.database}. Give --data, or set TSDAR_DATABASE_URL.")
+    if os.path.lexists(path):
+        raise InputError(f"{path} exists. Give a new name, so that no backup is lost to one that fails.")
+    with (
+        _explained(f"{path} was not written"),
+        closing(Database(url)) as source,
+        TemporaryDirectory(prefix=".tsdar-backup-", dir=path.parent) as folder,
+    ):
+        (partial := Path(folder, DATABASE_FILE)).touch(0o600)
+        Database(_url_of(partial)).close()
+        with closing(sqlite3.connect(partial)) as file:
+            file.execute("PRAGMA journal_mode=DELETE")  # one file, which opens on a read-only disk too
+        copied = copy(source.engine, create_engine(_url_of(partial), poolclass=NullPool), only)
+        partial.rename(path)
+    print(f"Backed up {_summary(copied)} to {path}.")
+
+
+def restore(path: Path, only: Collection[str], options: Mapping[str, Any]) -> None:
+    settings = DatabaseSettings.read(options)
+    file = path / DATABASE_FILE if path.is_dir() else path
+    with _explained("Nothing was restored"), ExitStack() as stack:
+        revision = _revision(_read_only(file), file)
+        if settings.database_url is None:
+            stack.enter_context(sole_use_of(settings.data, embedded=True))
+        target = stack.enter_context(closing(Database(settings.database()))).engine
+        source = (
+            _read_only(file) if revision == _revision(target, file) else stack.enter_context(_migrated(file))
+        )
+        copied = copy(source, target, only)
+    print(f"Restored {_summary(copied)}.", *copied.campaigns, sep="\n")
+
+
+def _read_only(file: Path) -> Engine:
+    uri = f"{file.resolve().as_uri()}?mode=ro"
+    return create_engine("sqlite://", creator=lambda: sqlite3.connect(uri, uri=True), poolclass=NullPool)
+
+
+def _revision(engine: Engine, file: Path) -> str:
+    try:
+        with engine.connect() as connection:
+            return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar_one()
+    except DBAPIError as error:
+        raise InputError(f"{file} is not a tsdar database, or cannot be read: {error.orig}.") from None
+
+
+@contextmanager
+def _migrated(file: Path) -> Iterator[Engine]:
+    """A copy in today's format. The backup stays as it is."""
+    with TemporaryDirectory(prefix="tsdar-restore-") as folder:
+        current = Path(folder, file.name)
+        with _read_only(file).connect() as old, closing(sqlite3.connect(current)) as new:
+            old.connection.backup(new)
+        with closing(Database(_url_of(current))) as database:
+            yield database.engine
+
+
+@contextmanager
+def _explained(outcome: str) -> Iterator[None]:
+    try:
+        yield
+    except DBAPIError as error:
+        raise InputError(f"{outcome}: {error.orig}.") from None
+    except (OSError, sqlite3.Error) as error:
+        raise InputError(f"{outcome}: {getattr(error, 'strerror', error)}.") from None
+
+
+def _url_of(file: Path) -> URL:
+    return URL.create("sqlite", database=str(file.resolve()))
+
+
+def _summary(copied: Copied) -> str:
+    counts = {"campaign": len(copied.campaigns), "system": len(copied.systems)}
+    return " and ".join(f"{count} {name}{'s' * (count != 1)}" for name, count in counts.items())
