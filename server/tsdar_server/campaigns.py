@@ -11,7 +11,7 @@ from tsdar.features import FeatureSet
 from tsdar.plan import Schedule, plan_dynamics, plan_schedule
 from tsdar.schemas import CampaignChange
 from tsdar.spec import CampaignSpec, whole_multiple
-from tsdar_server import systems
+from tsdar_server import mechanism_settings, systems
 from tsdar_server.db import blobs
 from tsdar_server.db.tables import CampaignRow, SegmentRow, SystemRow, TaskRow
 from tsdar_server.errors import Conflict, NotFound
@@ -40,6 +40,7 @@ def check_settings(campaign: CampaignRow) -> None:
     """Refuse settings that do not suit the system, or the frames already stored."""
     spec = spec_of(campaign)
     lag_frames(campaign)
+    mechanism_settings.check(campaign)
     if spec.model.lag and campaign.skipped_frames and (session := object_session(campaign)):
         imported = select(SegmentRow).filter_by(campaign_id=campaign.id, kind="imported", status="finished")
         for spacing in {segment.spacing for segment in session.scalars(imported)}:

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy.orm import Session
 
 from tsdar.records import Record
-from tsdar_server import storage, systems
+from tsdar_server import mechanisms, storage, systems
 from tsdar_server.db import blobs, pieces
 from tsdar_server.db.tables import TaskRow
 from tsdar_server.errors import Gone
@@ -40,6 +40,7 @@ KINDS = {
     "simulate": Kind(bundles.order, bundles.commit, bundles.abandon),
     "import": Kind(imports.order, imports.commit, imports.abandon),
     "analyse": Kind(rounds.order, rounds.commit, rounds.abandon),
+    "mechanism": Kind(mechanisms.order, mechanisms.commit, mechanisms.abandon),
 }
 
 

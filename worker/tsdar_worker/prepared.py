@@ -32,6 +32,12 @@ class Topology(Record):
             solute=np.asarray(solute, dtype=np.int32),
         )
 
+    def residue_label(self, index: int) -> str:
+        """Such as ALA2, or B/ALA2 where there are several chains."""
+        chain, name, number, code = self.residues[index]
+        prefix = f"{self.chains[chain].strip() or chain}/" if len(self.chains) > 1 else ""
+        return f"{prefix}{name}{number}{code.strip()}"
+
     def to_openmm(self) -> "app.Topology":
         from openmm import app
 

@@ -52,7 +52,7 @@ class Selector:
         if len(outside):
             raise InputError(
                 f"The selection {selection!r} includes {len(outside)} solvent atoms, such as "
-                f"{self._atoms[outside[0]]}, but features use only the solute, which is what every frame "
+                f"{self._atoms[outside[0]]}, but only the solute can be used, which is what every frame "
                 'stores. Narrow it, for example with "and not water" or "and protein".'
             )
         return np.searchsorted(self._topology.solute, chosen)
