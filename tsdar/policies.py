@@ -64,9 +64,9 @@ def refine(frontier: Frontier, pair: tuple[int, int], count: int, rng: np.random
     rows = rows[pool.ood[rows] >= frontier.model.ood_threshold]
     rows = rows[rank_within(pool.cells[rows], pool.promise[rows]) == 0]
     rows = rows[frontier.microstates.low_lying(pool.cells[rows])]
-    drawn = _draw(rows, PROMISE_POWER * np.log(pool.promise[rows] + 1e-30), count, rng)
+    drawn = draw(rows, PROMISE_POWER * np.log(pool.promise[rows] + 1e-30), count, rng)
     reason = f"refine: a high OOD score between states {pair[0]} and {pair[1]}"
-    return [_seed(frontier, pool, row, reason) for row in drawn]
+    return [seed_of(frontier, pool, row, reason) for row in drawn]
 
 
 def least_counts(frontier: Frontier, count: int, rng: np.random.Generator) -> list[Seed]:
@@ -75,9 +75,9 @@ def least_counts(frontier: Frontier, count: int, rng: np.random.Generator) -> li
         return []
     rows = np.flatnonzero(rank_within(pool.cells, rng.random(len(pool.cells)) - pool.uses) == 0)
     visits = frontier.microstates.visits[pool.cells]
-    drawn = _draw(rows, -RARITY_POWER * np.log(np.maximum(visits[rows], 1)), count, rng)
+    drawn = draw(rows, -RARITY_POWER * np.log(np.maximum(visits[rows], 1)), count, rng)
     return [
-        _seed(frontier, pool, row, f"explore: a rarely visited microstate (visits: {visits[row]:.0f})")
+        seed_of(frontier, pool, row, f"explore: a rarely visited microstate (visits: {visits[row]:.0f})")
         for row in drawn
     ]
 
@@ -90,13 +90,21 @@ def highest_scores(
         return []
     rows = np.arange(len(pool.ood)) if pair is None else pool.between(pair)
     best = rows[np.lexsort((rng.random(len(rows)), -pool.ood[rows]))[:count]]
-    return [_seed(frontier, pool, row, f"ood: rank {rank} by OOD score") for rank, row in enumerate(best, 1)]
+    return [
+        seed_of(frontier, pool, row, f"ood: rank {rank} by OOD score") for rank, row in enumerate(best, 1)
+    ]
+
+
+def plain(frontier: Frontier, count: int, rng: np.random.Generator) -> list[Seed]:
+    """No seeds at all: the loop continues each trajectory from its end, with its velocities."""
+    return []
 
 
 POLICIES: dict[str, Policy] = {
     "tsdar": explore_and_refine,
     "ood": highest_scores,
     "least-counts": least_counts,
+    "plain": plain,
 }
 
 
@@ -106,12 +114,12 @@ def find_policy(name: str) -> Policy:
     return POLICIES[name]
 
 
-def _draw(rows: np.ndarray, log_weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def draw(rows: np.ndarray, log_weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Weighted sampling without replacement, by the Gumbel top-k method."""
     return rows[np.argsort(-(log_weights + rng.gumbel(size=len(rows))))[:count]]
 
 
-def _seed(frontier: Frontier, pool: Candidates, row: int, reason: str) -> Seed:
+def seed_of(frontier: Frontier, pool: Candidates, row: int, reason: str) -> Seed:
     segment, frame = pool.ids[row].tolist()
     pair = tuple(pool.pairs[row].tolist())
     between = pair if pair in frontier.pairs else None

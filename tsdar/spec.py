@@ -2,10 +2,11 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
+from pydantic import AfterValidator, ByteSize, Field, StrictBool, StrictInt, model_validator
 
 from tsdar.errors import InputError
 from tsdar.feature_spec import FeatureSpec
+from tsdar.mechanism import MechanismSpec
 from tsdar.shares import Shares
 from tsdar.system_spec import SystemSpec
 from tsdar.table import AUTO, Table
@@ -45,6 +46,7 @@ class SamplingSpec(Table):
     shares: Shares = Shares()
     wall_time: WallTime | None = None
     stop_when_converged: StrictBool = False
+    disk_limit: ByteSize | None = Field(None, gt=0)
     random_seed: StrictInt | None = Field(None, ge=0, le=MAX_RANDOM_SEED)
 
 
@@ -59,6 +61,7 @@ class CampaignSpec(Table):
     dynamics: DynamicsSpec = DynamicsSpec()
     sampling: SamplingSpec = SamplingSpec()
     model: ModelSpec = ModelSpec()
+    mechanism: MechanismSpec = MechanismSpec()
 
     @model_validator(mode="after")
     def _times_fit_together(self) -> Self:
@@ -92,10 +95,9 @@ class ImportSettings(Table):
 
     @model_validator(mode="after")
     def _seed_goes_with_origin(self) -> Self:
-        if {self.seed_segment is not None, self.seed_frame is not None} != {self.origin == "seeded"}:
-            raise InputError(
-                'origin="seeded" goes with both seed_segment and seed_frame; other origins with neither.'
-            )
+        given = {self.seed_segment is not None, self.seed_frame is not None}
+        if True in given and (False in given or self.origin != "seeded"):
+            raise InputError('seed_segment and seed_frame go together, and only with origin="seeded".')
         return self
 
 

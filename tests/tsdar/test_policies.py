@@ -122,7 +122,7 @@ def test_the_default_policy_only_explores_until_a_barrier_is_crossed(pieces):
     assert [seed.reason.split(":")[0] for seed in seeds] == ["explore"] * 12
 
 
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("name", sorted(POLICIES.keys() - {"plain"}))
 def test_no_policy_repeats_a_seed_or_picks_a_frame_without_its_solvent(pieces, name):
     seeds = POLICIES[name](frontier_of(pieces, TWO_STATES), 200, np.random.default_rng(1))
     assert len({(seed.segment, seed.frame) for seed in seeds}) == len(seeds) == 200

@@ -7,10 +7,10 @@ from tsdar.units import TIME
 from tsdar_worker.engine import Engine
 from tsdar_worker.messages import PrepareOrder, SegmentOrder
 from tsdar_worker.recorder import Recorder
+from tsdar_worker.segment_run import SegmentRun
 from tsdar_worker.tasks.equilibrate import budget_for_an_hour, minimised, refusing_blow_ups, trial_speed
 from tsdar_worker.tasks.featurise import features_for
 from tsdar_worker.tasks.prepare import prepare_here
-from tsdar_worker.tasks.simulate import simulate
 from tsdar_worker.traits import traits_of
 
 MINIMISATION_ITERATIONS = 50
@@ -64,7 +64,10 @@ def check_here(packed_order: bytes) -> Checked:
         # Frames one step apart take as much room as any others.
         frames = min(TRIAL_FRAMES, schedule.frames_per_segment)
         segment = SegmentOrder(number=0, random_seed=1, frames=frames, start=start, parent=None)
-        pieces = simulate(engine, Recorder(prepared.topology, features), segment, 1, lambda: None)
+        run = SegmentRun(engine, Recorder(prepared.topology, features), segment, start)
+        while not run.ended:
+            run.advance(1, lambda: None)
+        pieces = run.take_pieces()
         frame_bytes = (
             sum(len(piece.pack()) for piece in pieces) / frames + ROW_BYTES / schedule.frames_per_segment
         )

@@ -82,12 +82,22 @@ class Equilibrated(Record):
     frame_interval_ps: float
 
 
+class Motion(Record):
+    """Where a segment stands after so many frames: all that another slot needs to go on from there."""
+
+    segment: int
+    frames: int
+    snapshot: Snapshot
+    velocities: np.ndarray  # (atoms, 3), nm/ps
+
+
 class SegmentOrder(Record):
     number: int
     random_seed: int
     frames: int
-    start: Snapshot
+    start: Snapshot | Motion | None  # None goes on from the end of the segment before it
     parent: FrameId | None
+    first_frame: int = 0  # those before it are stored already
     walker: bool = False
 
 
@@ -99,6 +109,8 @@ class SimulateOrder(Record):
     saved_model: bytes | None  # for a solvated system, to keep the solvent of transition states
     walker_map: WalkerMap | None
     segments: list[SegmentOrder]
+    chained: bool = False  # the segments are one unbroken trajectory, which a later bundle will continue
+    checkpoint: str | None = None  # the one that it resumes from
 
 
 class StoredPiece(Record):
@@ -114,6 +126,20 @@ class StoredPiece(Record):
 class Simulated(Record):
     pieces: list[StoredPiece]
     errors: list[tuple[int, str]]  # the segments that blew up
+    follows: str | None = None  # the checkpoint that these pieces come after
+    end: Motion | None = None  # of a chain's last sound segment
+
+
+class Checkpoint(Record):
+    """A bundle's work so far. Every segment before that of `motion` has ended."""
+
+    id: str
+    done: Simulated
+    motion: Motion
+
+    @property
+    def reached(self) -> tuple[int, int]:
+        return self.motion.segment, self.motion.frames
 
 
 class ImportOrder(Record):

@@ -44,10 +44,13 @@ class Recorder:
         boxes: np.ndarray | None,
         seed: tuple[FrameId, Snapshot, float] | None = None,
         can_seed: bool = True,
+        keep_solvent: np.ndarray | None = None,
+        will_continue: bool = False,
         **traits: Any,
     ) -> StoredPiece:
         """`xyz` is (frames, atoms, 3), of the whole system or of the solute alone. `seed` ends in its energy, and
-        `traits` are further fields of the Piece.
+        `traits` are further fields of the Piece. `keep_solvent` (frames,) replaces the usual choice of the frames
+        that are stored whole; the last is one of them if another segment `will_continue` from it.
         """
         has_solvent = xyz.shape[1] > len(self.topology.solute)
         solute = self._solute(xyz)
@@ -56,7 +59,8 @@ class Recorder:
         features = self._compute(solute, boxes)
         whole = np.full(len(xyz), can_seed)
         if has_solvent:
-            whole &= self._worth_their_solvent(key[1], features)
+            whole &= self._worth_their_solvent(key[1], features) if keep_solvent is None else keep_solvent
+            whole[-1] |= will_continue
         piece = Piece(
             segment=key[0],
             first_frame=key[1],

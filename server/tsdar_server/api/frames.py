@@ -12,7 +12,7 @@ from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
 from tsdar.errors import InputError
-from tsdar.policies import highest_scores, refine
+from tsdar.policies import find_policy, highest_scores, refine
 from tsdar.schemas import Id, Page, Seed, StructureFormat, TrajectoryFormat
 from tsdar.spec import PolicyName
 from tsdar_server import campaigns, frames
@@ -39,7 +39,7 @@ def list_seeds(
         campaign = campaigns.find(session, campaign_id)
         frontier = controller.frontiers.current(session, campaign)
     if between is None:
-        seeds = choose_seeds(campaign, frontier, count, policy)
+        seeds = choose_seeds(campaign, frontier, count, find_policy(policy) if policy else None)
     else:
         first, second = sorted(map(int, between.split(",")))
         if frontier is None or (first, second) not in frontier.pairs:

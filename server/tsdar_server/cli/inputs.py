@@ -126,7 +126,16 @@ def _walk(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if path.name.startswith((".", "__MACOSX", DATABASE_FILE)):
             continue
-        if ours and path.name in ("results.json", "report.html", "states", "transition-states"):
+        if ours and path.name in (
+            "results.json",
+            "report.html",
+            "states",
+            "transition-states",
+            "paths",
+            "model.safetensors",
+            "mechanism.json",
+            "mechanism.csv",
+        ):
             continue
         if path.is_file():
             yield path

@@ -1,118 +1,177 @@
 """Bundles: a few segments, seeded together, that run as one task."""
 
 from collections.abc import Sequence
+from itertools import cycle
 
 import numpy as np
-from sqlalchemy import select
+from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from tsdar.frontier import Frontier
 from tsdar.plan import plan_dynamics
-from tsdar.policies import Seed, find_policy
+from tsdar.policies import Policy, Seed, find_policy, plain
 from tsdar.walker import WalkerMap
 from tsdar_server import campaigns, frames, systems
 from tsdar_server.db import blobs, pieces
-from tsdar_server.db.tables import CampaignRow, SegmentRow, TaskRow, new_id
-from tsdar_server.loop import rounds, setup
+from tsdar_server.db.tables import CampaignRow, PieceRow, SegmentRow, TaskRow, new_id
+from tsdar_server.loop import checkpoints, rounds, setup
 from tsdar_server.loop.frontiers import Frontiers
 from tsdar_server.loop.pace import Pace
-from tsdar_worker.messages import Failure, SegmentOrder, Simulated, SimulateOrder
+from tsdar_worker.messages import (
+    Checkpoint,
+    Failure,
+    Motion,
+    SegmentOrder,
+    Simulated,
+    SimulateOrder,
+    Snapshot,
+)
 
 WALKER_MAP = "walker-map"
 ATTEMPTS_PER_SEED = 3
 # A campaign fails when more than half of this many of its latest segments have.
 RECENT_SEGMENTS = 20
 RANDOM_SEEDS = 2**31 - 1  # OpenMM takes 1 up to this, which is prime
+_SHORTER_STEPS = " A shorter dynamics.timestep usually cures this."
+_KEPT_IN_A_RETRY = (
+    "kind",
+    "frames",
+    "round",
+    "parent_segment",
+    "parent_frame",
+    "starting_structure",
+    "ood_score",
+    "reason",
+)
 
 
 def choose_seeds(
-    campaign: CampaignRow, frontier: Frontier | None, count: int, policy: str | None = None
+    campaign: CampaignRow, frontier: Frontier | None, count: int, policy: Policy | None = None
 ) -> list[Seed]:
     """The seeds of the next `count` segments: fewer, if the frontier has no more."""
     sampling = campaigns.spec_of(campaign).sampling
     rng = np.random.default_rng([sampling.random_seed or 0, campaign.segments])
-    return find_policy(policy or sampling.policy)(frontier, count, rng) if frontier else []
+    return (policy or find_policy(sampling.policy))(frontier, count, rng) if frontier else []
 
 
-def seed(session: Session, campaign: CampaignRow, pace: Pace, frontier: Frontier | None) -> None:
-    count = pace.bundle_size(campaign.segments)
-    seeds = choose_seeds(campaign, frontier, count)
+def random_seed_of(campaign: CampaignRow, segment: int) -> int:
+    """An arithmetic progression modulo a prime never repeats, so no two segments share a random seed."""
+    rng = np.random.default_rng(campaign.spec["sampling"]["random_seed"])
+    offset, stride = rng.integers(1, RANDOM_SEEDS, 2).tolist()
+    return 1 + (offset + stride * segment) % RANDOM_SEEDS
+
+
+def seed(
+    session: Session,
+    campaign: CampaignRow,
+    pace: Pace,
+    frontier: Frontier | None,
+    policy: Policy | None = None,
+    most_frames: int | None = None,
+    frames_per_segment: int | None = None,
+) -> TaskRow:
+    """Launch one bundle, of at most `most_frames` and within the budget. What is left out is the campaign's own."""
+    policy = policy or find_policy(campaign.spec["sampling"]["policy"])
+    length = frames_per_segment or pace.frames_per_segment
+    count = max(1, pace.bundle_size(campaign.segments) * pace.frames_per_segment // length)
+    room = min(pace.budget_frames - campaign.planned_frames, most_frames or pace.budget_frames)
+    segments = [
+        SegmentRow(kind="sampling", frames=min(length, room - first), round=campaign.round)
+        for first in range(0, min(count * length, room), length)
+    ]
     starts = systems.traits(campaign.system).starting_structures
-    segments = []
-    for index in range(count):
-        planned = campaign.planned_frames + index * pace.frames_per_segment
-        if (length := min(pace.frames_per_segment, pace.budget_frames - planned)) <= 0:
-            break
-        segment = SegmentRow(kind="sampling", frames=length, round=campaign.round)
-        turn = planned // pace.frames_per_segment
-        if seeds and turn >= starts:  # every starting structure is tried before the policy has its say
-            chosen = seeds[index % len(seeds)]
-            segment.parent_segment, segment.parent_frame = chosen.segment, chosen.frame
-            segment.ood_score, segment.reason = chosen.ood_score, chosen.reason
-            segment.kind = "walker" if chosen.walker else "sampling"
-        else:
+    # Every starting structure is tried before the policy has its say.
+    untried = starts - _starts_taken(session, campaign, most=starts)
+    if policy is plain:
+        end = None if untried else checkpoints.idle_chain(session, campaign)
+        _start_afresh(session, campaign, segments[: 0 if end else 1])
+        for number, segment in enumerate(segments, campaign.segments):
+            if end:
+                segment.parent_segment, segment.parent_frame = end
+                segment.reason = f"plain: continues segment {end[0]}, with its velocities"
+            end = (number, segment.frames - 1)
+        return _launch(session, campaign, segments, frontier, chained=True)
+
+    seeds = choose_seeds(campaign, frontier, len(segments), policy)
+    _start_afresh(session, campaign, segments[:untried] if seeds else segments)
+    for segment, chosen in zip(segments[untried:], cycle(seeds), strict=False):
+        segment.parent_segment, segment.parent_frame = chosen.segment, chosen.frame
+        segment.ood_score, segment.reason = chosen.ood_score, chosen.reason
+        segment.kind = "walker" if chosen.walker else "sampling"
+    return _launch(session, campaign, segments, frontier)
+
+
+def _starts_taken(session: Session, campaign: CampaignRow, most: int | None = None) -> int:
+    query = select(SegmentRow.number).filter_by(campaign_id=campaign.id, attempt=1)
+    query = query.where(SegmentRow.starting_structure.is_not(None)).order_by(SegmentRow.number).limit(most)
+    return session.scalars(select(func.count()).select_from(query.subquery())).one()
+
+
+def _start_afresh(session: Session, campaign: CampaignRow, segments: Sequence[SegmentRow]) -> None:
+    """From the starting structures, in turn."""
+    if segments:
+        starts = systems.traits(campaign.system).starting_structures
+        for turn, segment in enumerate(segments, _starts_taken(session, campaign)):
             segment.starting_structure = turn % starts
-            segment.reason = f"start: starting structure {segment.starting_structure + 1}"
-        segments.append(segment)
-    _launch(session, campaign, segments, frontier)
+            segment.reason = f"start: starting structure {turn % starts + 1}"
 
 
 def retry_failures(session: Session, campaign: CampaignRow, task: TaskRow, frontiers: Frontiers) -> None:
     """Run each failed segment's seed again with a new random seed, unless failure has become the rule."""
-    failed = [
-        segment for segment in segments_of(session, task, status="failed") if segment.kind != "imported"
-    ]
-    if not failed:
+    if task.kind != "simulate" or not (failed := segments_of(session, task, status="failed")):
         return
-    ended = select(SegmentRow.status).filter_by(campaign_id=campaign.id).where(SegmentRow.kind != "imported")
-    ended = ended.where(SegmentRow.number <= failed[-1].number).order_by(SegmentRow.number.desc())
+    # A bundle whose process died is one failure, however many segments it held.
+    crashed = task.status == "failed"
+    if crashed:
+        ended = select(TaskRow.status).where(TaskRow.position.is_not(None)).order_by(TaskRow.position.desc())
+    else:
+        ended = select(SegmentRow.status).join(TaskRow, TaskRow.id == SegmentRow.task_id)
+        ended = ended.where(SegmentRow.campaign_id == campaign.id, SegmentRow.number <= failed[-1].number)
+        ended = ended.where(TaskRow.status == "finished", SegmentRow.status != "cancelled")
+        ended = ended.order_by(SegmentRow.number.desc())
+    ended = ended.where(TaskRow.campaign_id == campaign.id, TaskRow.kind == "simulate")
     recent = session.scalars(ended.limit(RECENT_SEGMENTS)).all()
     if (failures := recent.count("failed")) > RECENT_SEGMENTS / 2:
-        advice = " A shorter dynamics.timestep usually cures this." if task.status == "finished" else ""
+        what, advice = ("bundles of segments", "") if crashed else ("segments", _SHORTER_STEPS)
         message = (
-            f"{failures} of the last {len(recent)} segments failed. The latest: {failed[-1].error}{advice}"
+            f"{failures} of the last {len(recent)} {what} failed. The latest: {failed[-1].error}{advice}"
         )
         campaigns.fail(campaign, Failure(message=message))
 
-    campaign.planned_frames -= sum(segment.frames for segment in failed)
-    same = (
-        "kind",
-        "frames",
-        "round",
-        "parent_segment",
-        "parent_frame",
-        "starting_structure",
-        "ood_score",
-        "reason",
-    )
+    unrun = segments_of(session, task, status="cancelled")
+    campaign.planned_frames -= sum(segment.frames for segment in [*failed, *unrun])
     retries = [
-        SegmentRow(attempt=segment.attempt + 1, **{name: getattr(segment, name) for name in same})
+        SegmentRow(attempt=segment.attempt + 1, **{name: getattr(segment, name) for name in _KEPT_IN_A_RETRY})
         for segment in failed
         if segment.attempt < ATTEMPTS_PER_SEED
     ]
     if retries and campaign.status == "running":
-        _launch(session, campaign, retries, frontiers.current(session, campaign))
+        _launch(session, campaign, retries, frontiers.current(session, campaign), _is_chained(task))
 
 
 def _launch(
-    session: Session, campaign: CampaignRow, segments: Sequence[SegmentRow], frontier: Frontier | None
-) -> None:
-    # An arithmetic progression modulo a prime never repeats, so no two segments share a random seed.
-    offset, stride = np.random.default_rng(campaign.spec["sampling"]["random_seed"]).integers(
-        1, RANDOM_SEEDS, 2
-    )
+    session: Session,
+    campaign: CampaignRow,
+    segments: Sequence[SegmentRow],
+    frontier: Frontier | None,
+    chained: bool = False,
+) -> TaskRow:
     task = TaskRow(id=new_id(), kind="simulate", campaign=campaign, first_segment=campaign.segments)
-    task.details = {"steps_per_frame": campaigns.schedule_of(campaign).steps_per_frame}
+    task.details = {"steps_per_frame": campaigns.schedule_of(campaign).steps_per_frame, "chained": chained}
     for segment in segments:
         segment.campaign_id, segment.task_id = campaign.id, task.id
         segment.kind = segment.kind if frontier else "sampling"  # a walker needs microstates
-        segment.number = campaign.segments
-        segment.random_seed = 1 + (int(offset) + int(stride) * segment.number) % RANDOM_SEEDS
+        segment.number, segment.random_seed = campaign.segments, random_seed_of(campaign, campaign.segments)
         campaign.segments += 1
         campaign.planned_frames += segment.frames
     if frontier and _has_walker(segments):
         blobs.put(session, task.id, WALKER_MAP, WalkerMap.of(frontier.microstates).pack())
     session.add_all([task, *segments])
+    return task
+
+
+def _is_chained(task: TaskRow) -> bool:
+    return task.details.get("chained", False)
 
 
 def _has_walker(segments: Sequence[SegmentRow]) -> bool:
@@ -126,9 +185,22 @@ def segments_of(session: Session, task: TaskRow, **filters: str) -> list[Segment
 
 
 def order(session: Session, task: TaskRow, campaign: CampaignRow) -> SimulateOrder:
+    """What is left of the bundle."""
     traits, features = systems.traits(campaign.system), campaigns.features_of(campaign)
     assert campaign.system_id is not None and features is not None
     segments = segments_of(session, task)
+    saved = checkpoints.latest(session, task)
+    resumed = {saved.motion.segment: saved.motion} if saved else {}
+
+    def start(segment: SegmentRow) -> Snapshot | Motion | None:
+        if segment.number in resumed:
+            return resumed[segment.number]
+        if segment.parent is None:
+            return setup.starting_structure(session, campaign, segment.starting_structure or 0)
+        if not _is_chained(task):
+            return frames.stored_frame(session, campaign, *segment.parent)
+        return checkpoints.chain_end(session, campaign, segment.parent[0]) if segment is segments[0] else None
+
     return SimulateOrder(
         system_id=campaign.system_id,
         dynamics=plan_dynamics(campaigns.spec_of(campaign).dynamics, traits),
@@ -145,34 +217,69 @@ def order(session: Session, task: TaskRow, campaign: CampaignRow) -> SimulateOrd
                 frames=segment.frames,
                 parent=segment.parent,
                 walker=segment.kind == "walker",
-                start=frames.stored_frame(session, campaign, *segment.parent)
-                if segment.parent
-                else setup.starting_structure(session, campaign, segment.starting_structure or 0),
+                start=start(segment),
+                first_frame=resumed[segment.number].frames if segment.number in resumed else 0,
             )
             for segment in segments
+            if segment.number >= min(resumed, default=0)
         ],
+        chained=_is_chained(task),
+        checkpoint=saved and saved.id,
     )
 
 
+def save_progress(session: Session, task: TaskRow, packed: bytes) -> None:
+    """Store what a long bundle has done so far, so that any slot can go on from there."""
+    assert task.campaign_id is not None
+    new, last = Checkpoint.unpack(packed), checkpoints.latest(session, task)
+    if last and last.id == new.id:  # the answer was lost, and the slot asks again
+        return
+    checkpoints.keep(session, task, new.model_copy(update={"done": checkpoints.joined(last, new.done)}))
+    session.add_all(pieces.row_of(task.campaign_id, piece) for piece in new.done.pieces)
+    task.attempts = 0
+
+
 def commit(session: Session, task: TaskRow, campaign: CampaignRow, result: bytes) -> None:
-    simulated = Simulated.unpack(result)
-    errors = dict(simulated.errors)
-    for segment in segments_of(session, task):
-        _end(task, campaign, segment, errors.get(segment.number))
-    if sum(piece.frames for piece in simulated.pieces) != task.frames:
+    simulated, saved = Simulated.unpack(result), checkpoints.latest(session, task)
+    in_all = checkpoints.joined(saved, simulated)
+    segments = segments_of(session, task)
+    _end(session, task, campaign, segments, dict(in_all.errors))
+    sound = [segment.number for segment in segments if segment.status == "finished"]
+    stored = select(func.sum(PieceRow.frames)).filter_by(campaign_id=campaign.id)
+    earlier = (saved and session.scalar(stored.where(PieceRow.segment.in_(sound)))) or 0
+    if earlier + sum(piece.frames for piece in simulated.pieces) != task.frames:
         raise ValueError("The result does not hold the frames that were ordered.")
     session.add_all(pieces.row_of(campaign.id, piece) for piece in simulated.pieces)
+    if in_all.end:
+        checkpoints.extend_chain(session, campaign, segments[0].parent_segment, in_all.end)
 
 
 def abandon(session: Session, task: TaskRow, campaign: CampaignRow, failure: Failure) -> None:
-    for segment in segments_of(session, task):
-        _end(task, campaign, segment, failure.message)
+    """The segments that a checkpoint holds whole are kept."""
+    segments, saved = segments_of(session, task), checkpoints.latest(session, task)
+    done = saved.done if saved else Simulated(pieces=[], errors=[])
+    unfinished = [row.number for row in segments if not saved or (row.number, row.frames) > saved.reached]
+    _end(session, task, campaign, segments, dict.fromkeys(unfinished, failure.message) | dict(done.errors))
+    if done.end:
+        checkpoints.extend_chain(session, campaign, segments[0].parent_segment, done.end)
 
 
-def _end(task: TaskRow, campaign: CampaignRow, segment: SegmentRow, error: str | None) -> None:
-    segment.status, segment.error = "failed" if error else "finished", error
-    if error:
-        campaign.failed_segments += 1
-    else:
-        task.frames += segment.frames
-        campaign.frames += segment.frames
+def _end(
+    session: Session,
+    task: TaskRow,
+    campaign: CampaignRow,
+    segments: Sequence[SegmentRow],
+    errors: dict[int, str],
+) -> None:
+    for segment in segments:
+        if _is_chained(task) and errors and segment.number > min(errors):
+            segment.status = "cancelled"  # it had nothing to continue
+        elif segment.number in errors:
+            segment.status, segment.error = "failed", errors[segment.number]
+            campaign.failed_segments += 1
+        else:
+            segment.status = "finished"
+            task.frames += segment.frames
+            campaign.frames += segment.frames
+    if lost := [segment.number for segment in segments if segment.status != "finished"]:
+        session.execute(delete(PieceRow).filter_by(campaign_id=campaign.id).where(PieceRow.segment.in_(lost)))

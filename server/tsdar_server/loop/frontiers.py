@@ -11,6 +11,7 @@ from tsdar_server.db.tables import CampaignRow, PieceRow, RoundRow, TaskRow
 from tsdar_server.loop import rounds
 
 CACHED_CAMPAIGNS = 32
+ABSORBED = ("simulate", "import")  # shots and flat walkers are not sampling
 
 
 @dataclass
@@ -39,9 +40,8 @@ class Frontiers:
         while cached.position < campaign.taken:
             cached.position += 1
             query = pieces.finished(campaign.id, range(cached.position, cached.position + 1))
-            query = query.where(
-                TaskRow.frames < rounds.SAMPLE_FRAMES
-            )  # a larger import brings on its own round
+            # A larger import brings on its own round.
+            query = query.where(TaskRow.kind.in_(ABSORBED), TaskRow.frames < rounds.SAMPLE_FRAMES)
             packed = session.scalars(
                 query.with_only_columns(PieceRow.features).execution_options(yield_per=64)
             )

@@ -14,7 +14,7 @@ BUNDLE_S = 3.0  # long enough to outlast a task's overhead, short enough for see
 MOST_SEGMENTS_PER_BUNDLE = 48
 ANALYSIS_S = 6.0
 DYNAMICS_PER_ANALYSIS = 5
-FIRST_ROUND_SEGMENTS = 8
+FIRST_ROUND_SEGMENTS = 4
 FEWEST_ROUNDS = 10  # in a budget that is spent too soon for the cost of analysis to matter
 # Seconds per step on each platform: (for the step, for each atom).
 STEP_COSTS = {"Reference": (0.0, 6e-7), "CPU": (1.5e-4, 3.5e-6)}
@@ -47,9 +47,12 @@ class Pace:
         return max(analysed_frames / 2, min(3 * analysed_frames, worth))
 
     def analysis_delay(self, segments_so_far: int) -> int:
-        """How many segments the other slots are given to get on with while a round is analysed."""
+        """How many segments the other slots are given to get on with while a round is analysed.
+
+        Few in a young campaign: there a slot's wait costs seconds, and a stale model much of the budget so far.
+        """
         frames = min(self._frames_in(ANALYSIS_S * (self.slots - 1)), self.budget_frames / (2 * FEWEST_ROUNDS))
-        meanwhile = min(math.ceil(frames / self.frames_per_segment), 2 * segments_so_far)
+        meanwhile = min(math.ceil(frames / self.frames_per_segment), segments_so_far // 4)
         return meanwhile + self.bundle_size(segments_so_far)
 
     def _frames_in(self, slot_seconds: float) -> float:

@@ -1,89 +1,30 @@
-"""Run a bundle of segments."""
+"""Run a bundle of segments. A long one uploads as it goes, so that any slot can resume it."""
 
-from collections.abc import Callable, Iterator
-from itertools import count, islice
+import secrets
+import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from tsdar.plan import Dynamics
 from tsdar.trained_model import TrainedModel
-from tsdar.walker import MOVES_PER_FRAME, Walker, WalkerMap
 from tsdar_worker.engine import BlowUp, Engine
-from tsdar_worker.messages import SegmentOrder, Simulated, SimulateOrder, Snapshot, StoredPiece
+from tsdar_worker.link import Preempted
+from tsdar_worker.messages import Checkpoint, Motion, SegmentOrder, Simulated, SimulateOrder, StoredPiece
 from tsdar_worker.recorder import Recorder
+from tsdar_worker.segment_run import SegmentRun
 
 if TYPE_CHECKING:
     from tsdar_worker.slot import Job
+
+SAVE_EVERY_S = 600
+# Less work than this is run again from its seed instead, which gives the very same frames.
+WORTH_SAVING_S = 30
 
 _engine: dict[tuple[str, Dynamics], Engine] = {}  # the latest only: a process holds one live Context
 
 
 def run(job: "Job", packed_order: bytes) -> Simulated:
-    order = SimulateOrder.unpack(packed_order)
-    engine = engine_for(job, order.system_id, order.dynamics)
-    model = TrainedModel.from_bytes(order.saved_model) if order.saved_model else None
-    recorder = Recorder(job.system(order.system_id).topology, order.features, model)
-    pieces: list[StoredPiece] = []
-    errors = []
-    for segment in order.segments:
-        try:
-            pieces += list(
-                simulate(engine, recorder, segment, order.steps_per_frame, job.pulse, order.walker_map)
-            )
-        except BlowUp as error:
-            errors.append((segment.number, f"The simulation blew up: {error}."))
-    return Simulated(pieces=pieces, errors=errors)
-
-
-def simulate(
-    engine: Engine,
-    recorder: Recorder,
-    segment: SegmentOrder,
-    steps_per_frame: int,
-    pulse: Callable[[], None],
-    walker_map: WalkerMap | None = None,
-) -> Iterator[StoredPiece]:
-    engine.start(segment.start, segment.random_seed)
-    seed = segment.parent and (segment.parent, segment.start, engine.potential_energy_kt())
-    if segment.walker and walker_map:
-        stream = _walk(engine, recorder, segment, walker_map, steps_per_frame, pulse)
-    else:
-        stream = (engine.advance(steps_per_frame, pulse) for _ in count())
-    for first in range(0, segment.frames, recorder.frames_per_piece):
-        frames = list(islice(stream, min(recorder.frames_per_piece, segment.frames - first)))
-        xyz = np.array([frame.positions for frame in frames], np.float32)
-        boxes = None if frames[0].box is None else np.array([frame.box for frame in frames], np.float32)
-        engine.check_intact(xyz)
-        yield recorder.record(
-            (segment.number, first), xyz, boxes, None if first else seed, walker=segment.walker
-        )
-
-
-def _walk(
-    engine: Engine,
-    recorder: Recorder,
-    segment: SegmentOrder,
-    known: WalkerMap,
-    steps_per_frame: int,
-    pulse: Callable[[], None],
-) -> Iterator[Snapshot]:
-    """Where a walker stands after each frame's worth of steps, kept or not."""
-    rng = np.random.default_rng([segment.random_seed, 1])
-    moves = [
-        steps for move in range(MOVES_PER_FRAME) if (steps := (steps_per_frame + move) // MOVES_PER_FRAME)
-    ]
-    here = engine.advance(0, pulse)
-    walker = Walker(known, recorder.features_of(here), rng)
-    while True:
-        for steps in moves:
-            there = engine.advance(steps, pulse)
-            if walker.keeps(recorder.features_of(there)):
-                here = there
-            else:
-                engine.place(here)
-            engine.draw_velocities(int(rng.integers(1, 2**31)))
-        yield here
+    return _Bundle(job, SimulateOrder.unpack(packed_order)).run()
 
 
 def engine_for(job: "Job", system_id: str, dynamics: Dynamics) -> Engine:
@@ -91,3 +32,61 @@ def engine_for(job: "Job", system_id: str, dynamics: Dynamics) -> Engine:
         _engine.clear()
         _engine[system_id, dynamics] = Engine(job.system(system_id), dynamics)
     return _engine[system_id, dynamics]
+
+
+class _Bundle:
+    def __init__(self, job: "Job", order: SimulateOrder) -> None:
+        self._job, self._order = job, order
+        self._engine = engine_for(job, order.system_id, order.dynamics)
+        model = TrainedModel.from_bytes(order.saved_model) if order.saved_model else None
+        self._recorder = Recorder(job.system(order.system_id).topology, order.features, model)
+        self._checkpoint, self._saved_at = order.checkpoint, time.monotonic()
+        # Since that checkpoint:
+        self._pieces: list[StoredPiece] = []
+        self._errors: list[tuple[int, str]] = []
+        self._chain_end: Motion | None = None
+        self._motion: Motion | None = None  # at the latest frame, once there is enough to be worth saving
+
+    def run(self) -> Simulated:
+        for segment in self._order.segments:
+            try:
+                self._simulate(segment)
+            except BlowUp as error:
+                self._errors.append((segment.number, f"The simulation blew up: {error}."))
+                self._motion = None
+                if self._order.chained:
+                    break
+        return self._unsaved()
+
+    def _simulate(self, segment: SegmentOrder) -> None:
+        order, start = self._order, segment.start or self._chain_end
+        assert start is not None
+        run = SegmentRun(self._engine, self._recorder, segment, start, order.walker_map, order.chained)
+        try:
+            while not run.ended:
+                run.advance(order.steps_per_frame, self._job.pulse)
+                if (unsaved_s := time.monotonic() - self._saved_at) >= WORTH_SAVING_S:
+                    self._motion = run.motion()
+                if unsaved_s >= SAVE_EVERY_S and not run.ended:
+                    self._save(run)
+        except Preempted:
+            with suppress(BlowUp):
+                self._save(run)
+            raise
+        self._pieces += run.take_pieces()
+        if order.chained:
+            self._chain_end = run.motion()
+
+    def _save(self, run: SegmentRun) -> None:
+        if self._motion is None:
+            return
+        self._pieces += run.take_pieces()
+        checkpoint = Checkpoint(id=secrets.token_hex(8), done=self._unsaved(), motion=self._motion)
+        self._job.link.save_progress(self._job.id, checkpoint.pack())
+        self._checkpoint, self._saved_at = checkpoint.id, time.monotonic()
+        self._pieces, self._errors, self._motion = [], [], None
+
+    def _unsaved(self) -> Simulated:
+        return Simulated(
+            pieces=self._pieces, errors=self._errors, follows=self._checkpoint, end=self._chain_end
+        )

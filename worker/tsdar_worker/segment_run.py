@@ -1,0 +1,102 @@
+"""One segment as it runs: frame by frame, into pieces."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tsdar.walker import MOVES_PER_FRAME, Walker, WalkerMap
+from tsdar_worker.engine import Engine
+from tsdar_worker.messages import Motion, SegmentOrder, Snapshot, StoredPiece
+from tsdar_worker.recorder import Recorder
+
+
+class SegmentRun:
+    def __init__(
+        self,
+        engine: Engine,
+        recorder: Recorder,
+        order: SegmentOrder,
+        start: Snapshot | Motion,
+        walker_map: WalkerMap | None = None,
+        will_continue: bool = False,
+    ) -> None:
+        self._engine, self._recorder, self._order, self._will_continue = (
+            engine,
+            recorder,
+            order,
+            will_continue,
+        )
+        self._done = order.first_frame
+        self._held: list[Snapshot] = []
+        self._pieces: list[StoredPiece] = []
+        self._rng = np.random.default_rng([order.random_seed, 1 + order.first_frame])
+
+        snapshot = start.snapshot if isinstance(start, Motion) else start
+        # A resumed segment must not meet the same noise a second time.
+        engine.start(snapshot, self._new_random_seed() if order.first_frame else order.random_seed)
+        if isinstance(start, Motion):
+            engine.set_velocities(start.velocities)
+        self._seed = order.parent and (order.parent, snapshot, engine.potential_energy_kt())
+        self._here = engine.advance(0, lambda: None)
+        self._walker = None
+        if order.walker and walker_map:
+            self._walker = Walker(walker_map, recorder.features_of(self._here), self._rng)
+
+    @property
+    def ended(self) -> bool:
+        return self._done == self._order.frames
+
+    def advance(self, steps: int, pulse: Callable[[], None]) -> None:
+        """Run one frame. If `pulse` raises, the frames before it can still be taken."""
+        if self._walker:
+            self._walk(self._walker, steps, pulse)
+        else:
+            self._here = self._engine.advance(steps, pulse)
+        self._held.append(self._here)
+        self._done += 1
+        if self.ended or len(self._held) == self._recorder.frames_per_piece:
+            self._close_piece()
+
+    def motion(self) -> Motion:
+        """Only between frames."""
+        velocities = self._engine.velocities()
+        return Motion(
+            segment=self._order.number, frames=self._done, snapshot=self._here, velocities=velocities
+        )
+
+    def take_pieces(self) -> list[StoredPiece]:
+        """The frames that have not been taken yet."""
+        if self._held:
+            self._close_piece()
+        pieces, self._pieces = self._pieces, []
+        return pieces
+
+    def _walk(self, walker: Walker, steps: int, pulse: Callable[[], None]) -> None:
+        """A frame's worth of steps, kept or not."""
+        for move in filter(None, ((steps + turn) // MOVES_PER_FRAME for turn in range(MOVES_PER_FRAME))):
+            there = self._engine.advance(move, pulse)
+            if walker.keeps(self._recorder.features_of(there)):
+                self._here = there
+            else:
+                self._engine.place(self._here)
+            self._engine.draw_velocities(self._new_random_seed())
+
+    def _close_piece(self) -> None:
+        frames, self._held = self._held, []
+        xyz = np.array([frame.positions for frame in frames], np.float32)
+        boxes = None if frames[0].box is None else np.array([frame.box for frame in frames], np.float32)
+        self._engine.check_intact(xyz)
+        first = self._done - len(frames)
+        self._pieces.append(
+            self._recorder.record(
+                (self._order.number, first),
+                xyz,
+                boxes,
+                None if first else self._seed,
+                will_continue=self._will_continue and self.ended,
+                walker=self._order.walker,
+            )
+        )
+
+    def _new_random_seed(self) -> int:
+        return int(self._rng.integers(1, 2**31))
