@@ -26,6 +26,7 @@ class Slot(BaseModel):
     version: str
     status: Literal["idle", "busy", "leaving"]
     task: SlotTask | None
+    trouble: str | None = Field(description="How its latest task failed, if that one did.")
     joined_at: datetime
     last_seen: datetime
 

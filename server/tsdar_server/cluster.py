@@ -26,7 +26,7 @@ _SETTINGS = {
     "comm.timeouts.connect": "5 s",  # it also bounds the pause between attempts
     # Each of these costs an idle cluster processor time.
     "scheduler.active-memory-manager.start": False,
-    "scheduler.work-stealing-interval": "2 s",
+    "scheduler.work-stealing": False,
     "worker.profile.enabled": False,
     "admin.system-monitor.interval": "1 hour",
     "admin.system-monitor.gil.enabled": False,

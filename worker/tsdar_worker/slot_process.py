@@ -3,6 +3,7 @@
 import asyncio
 import multiprocessing
 import os
+import secrets
 import signal
 import socket
 import tempfile
@@ -11,6 +12,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
+from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any
 
@@ -69,12 +71,12 @@ async def _work(name: str, device: Device, cluster: Cluster, scratch: str, last_
         nthreads=1,
         memory_limit=0,
         host="127.0.0.1",
+        contact_address=_made_up_address(),
         dashboard_address="127.0.0.1:0",
         security=mutual_tls(cluster.certificate),
         local_directory=scratch,
         preload=["tsdar_worker.slot"],
         startup_information={"slot": lambda _: description, "last_words": lambda _: inherited},
-        metrics={"tasks": lambda worker: list(worker.active_keys)},
     ) as worker:
         leaving = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, leaving.set)
@@ -88,6 +90,11 @@ async def _work(name: str, device: Device, cluster: Cluster, scratch: str, last_
                 await asyncio.sleep(0.02)
             if worker.active_keys:
                 os._exit(1)
+
+
+def _made_up_address() -> str:
+    """Nothing dials a slot, so it can sit behind any firewall. But Dask tells slots apart by their addresses."""
+    return f"tls://{IPv4Address('127.0.0.0') + secrets.randbits(24)}:{1024 + secrets.randbelow(64000)}"
 
 
 def mutual_tls(certificate: Path) -> Any:

@@ -1,11 +1,11 @@
 """Put the API together."""
 
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI
 from fastapi.security import HTTPBearer
 
-from tsdar.schemas import Problem
 from tsdar_server.api import (
     campaigns,
     dashboard,
@@ -13,6 +13,7 @@ from tsdar_server.api import (
     frames,
     health,
     mechanism,
+    metrics,
     problems,
     results,
     shots,
@@ -35,14 +36,16 @@ def create_app(controller: Controller, tokens: Tokens) -> FastAPI:
     app.state.controller = controller
     app.state.tokens = tokens
     app.add_middleware(Guard, tokens=tokens)
+    app.state.metrics = metrics.new_registry(controller)
+    app.add_middleware(metrics.RequestRecorder, registry=app.state.metrics)
     problems.install(app)
 
     # HTTPBearer only documents the token. Guard checks it, before any of the body is read.
-    api = APIRouter(
-        prefix=PREFIX,
-        dependencies=[Depends(HTTPBearer(auto_error=False))],
-        responses={"4XX": {"model": Problem}},
-    )
+    guarded: dict[str, Any] = {
+        "dependencies": [Depends(HTTPBearer(auto_error=False))],
+        "responses": problems.RESPONSES,
+    }
+    api = APIRouter(prefix=PREFIX, **guarded)
     for feature in (
         systems,
         campaigns,
@@ -59,6 +62,7 @@ def create_app(controller: Controller, tokens: Tokens) -> FastAPI:
     ):
         api.include_router(feature.router)
     app.include_router(api)
+    app.include_router(metrics.router, **guarded)
     for page in (health, docs, dashboard):
         app.include_router(page.router)
     return app

@@ -1,6 +1,7 @@
 """Every error as an RFC 9457 problem document."""
 
 from http import HTTPStatus
+from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -14,11 +15,18 @@ from tsdar.table import describe_faults
 from tsdar_server.api.retries import Answered
 from tsdar_server.errors import Refusal
 
+MEDIA_TYPE = "application/problem+json"
+_DOCUMENT = {"content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
+RESPONSES: dict[int | str, dict[str, Any]] = {
+    "4XX": {"description": "The request is at fault."} | _DOCUMENT,
+    "503": {"description": "The service cannot answer now. Try again."} | _DOCUMENT,
+}
+
 
 def problem(status: int, detail: str) -> JSONResponse:
     printable = detail.encode(errors="replace").decode()
     document = Problem(title=HTTPStatus(status).phrase, status=status, detail=printable)
-    return JSONResponse(document.model_dump(), status, media_type="application/problem+json")
+    return JSONResponse(document.model_dump(), status, media_type=MEDIA_TYPE)
 
 
 def database_problem(cause: object) -> JSONResponse:

@@ -30,6 +30,6 @@ def list_tokens(session: Reading) -> Page[Token]:
     return Page(items=[tokens.describe(row) for row in rows])
 
 
-@router.delete("/{name}", status_code=204)
-def revoke_token(name: TokenName, request: Request) -> None:
-    request.app.state.tokens.revoke(name)
+@router.delete("/{token_name}", status_code=204)
+def revoke_token(token_name: TokenName, request: Request) -> None:
+    request.app.state.tokens.revoke(token_name)

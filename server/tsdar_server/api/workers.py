@@ -24,9 +24,23 @@ def list_workers(controller: Running) -> Page[Slot]:
 @router.get("/worker/hello", include_in_schema=False)
 async def greet_worker(name: str, controller: Running) -> dict[str, Any]:
     """Tells a worker that its token is good, and how many of its slots the controller sees."""
-    names = [f"{name}-" for _ in controller.slots]
+    names = [str(worker["name"]) for worker in controller.workers.values()]
     return {"version": VERSION, "slots": sum(slot.startswith(f"{name}-") for slot in names)}
 
 
 def slots_of(controller: Controller) -> list[Slot]:
-    return []
+    dispatcher = controller.dispatcher
+    tasks = {each.slot: each.task for each in dispatcher.assignments.copy().values()}
+    slots = []
+    for address, about in controller.workers.items():
+        task, trouble = tasks.get(address), dispatcher.troubles.get(address)
+        slot = Slot(
+            name=str(about["name"]),
+            status="leaving" if about["status"].startswith("clos") else "busy" if task else "idle",
+            task=SlotTask(id=task.id, kind=task.kind, campaign_id=task.campaign_id) if task else None,
+            trouble=trouble.message if trouble else None,
+            last_seen=about["last_seen"],
+            **about["slot"],
+        )
+        slots.append(slot)
+    return sorted(slots, key=lambda slot: slot.name)

@@ -70,9 +70,7 @@ def _keep_working(pool: Pool, contact: Contact, settings: WorkerSettings) -> Non
         if time.monotonic() >= ask_at:
             try:
                 joined, admitted = _slots_joined(contact, pool.name), True
-                news = (
-                    "Joined the cluster" if joined else f"Waiting for the scheduler at {settings.scheduler}"
-                )
+                news = "Joined the cluster" if joined else f"Joining the scheduler at {settings.scheduler}"
             except httpx.HTTPError as error:
                 joined, news = 0, f"Waiting for the controller at {contact.url} ({type(error).__name__})"
             if news != said:
