@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from tsdar.operations import Slot
+from tsdar.operations import Slot, SlotTask
 from tsdar.schemas import Page
 from tsdar_server.api.dependencies import Running
 from tsdar_server.controller import Controller
