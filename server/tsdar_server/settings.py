@@ -86,7 +86,11 @@ ControllerAddress = Annotated[Address, _address_with(WORKERS_PORT)]
 
 class _Role(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="TSDAR_", env_ignore_empty=True, extra="ignore", enable_decoding=False
+        env_prefix="TSDAR_",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+        enable_decoding=False,
     )
 
     log_format: Literal["text", "json"] = "text"

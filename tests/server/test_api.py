@@ -2,6 +2,9 @@
 
 import io
 import json
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
+from itertools import islice
 
 import httpx
 import mdtraj
@@ -9,7 +12,9 @@ import numpy as np
 import openmm
 import psutil
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
+from tests.server.processes import listening_hosts
 from tsdar.trained_model import TrainedModel
 
 
@@ -38,6 +43,12 @@ def campaign(api, dipeptide):
     return str(path)
 
 
+def bearer(api, name, role):
+    return {
+        "Authorization": f"Bearer {api.ok('POST', '/tokens', json={'name': name, 'role': role})['token']}"
+    }
+
+
 def download(api, url, path, **query):
     response = api.get(url, params=query)
     assert response.is_success, response.text
@@ -51,7 +62,7 @@ def test_only_the_probes_and_the_docs_answer_without_the_token(api):
         assert stranger.get("/readyz").json() == {"status": "ok", "slots": 2}
         paths = [path for path in stranger.get("/openapi.json").json()["paths"] if path.startswith("/api")]
         assert len(paths) > 10
-        for path in [*paths, "/api/v1/worker/tasks/1"]:
+        for path in [*paths, "/api/v1/worker/tasks/1", "/metrics"]:
             for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer é".encode()}):
                 refused = stranger.get(path, headers=headers)
                 assert (refused.status_code, refused.headers["content-type"]) == (
@@ -61,13 +72,107 @@ def test_only_the_probes_and_the_docs_answer_without_the_token(api):
 
 
 def test_nothing_listens_beyond_loopback(api):
-    service = psutil.Process(api.process.pid)
-    sockets = [
-        socket
-        for process in (service, *service.children(recursive=True))
-        for socket in process.net_connections()
+    assert listening_hosts(api.process.pid) == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize(
+    ("role", "allowed"),
+    [
+        ("read", {"look"}),
+        ("write", {"look", "change"}),
+        ("worker", {"work"}),
+        ("admin", {"look", "change", "grant"}),
+    ],
+)
+def test_a_token_does_only_what_its_role_allows(api, role, allowed):
+    requests = {
+        "look": [
+            ("GET", "/campaigns"),
+            ("GET", "/workers"),
+            ("GET", "/tokens/me"),
+            ("GET", f"{api.root}/metrics"),
+        ],
+        "change": [
+            ("POST", "/campaigns"),
+            ("POST", "/systems"),
+            ("PATCH", "/campaigns/x"),
+            ("DELETE", "/campaigns/x"),
+        ],
+        "work": [("GET", "/worker/tasks/x"), ("PUT", "/worker/tasks/x/result"), ("GET", "/worker/hello")],
+        "grant": [("GET", "/tokens"), ("POST", "/tokens"), ("DELETE", "/tokens/x"), ("DELETE", "/tokens/me")],
+    }
+    headers = {} if role == "admin" else bearer(api, f"a-{role}", role)
+    for kind, calls in requests.items():
+        for method, path in calls:
+            status = api.request(method, path, headers=headers).status_code
+            assert status != 401 and (status != 403) == (kind in allowed), (method, path, status)
+
+
+def test_a_revoked_token_is_refused_at_once_and_its_stream_ends(api, muller):
+    headers = bearer(api, "ada@lab", "read")
+    assert api.ok("GET", "/tokens/me", headers=headers) == {"name": "ada@lab", "role": "read"}
+    assert api.post("/tokens", json={"name": "ada@lab", "role": "write"}).status_code == 409
+    assert [set(token) for token in api.all("/tokens") if token["name"] == "ada@lab"] == [
+        {"name", "role", "created_at"}
     ]
-    assert {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"} == {"127.0.0.1"}
+
+    endless = api.start(muller, "1 ms")
+    with api.stream("GET", f"{endless}/events", headers=headers) as stream:
+        api.ok("DELETE", "/tokens/ada@lab")
+        assert len(list(islice(stream.iter_lines(), 200))) < 200
+    assert api.ok("GET", endless)["status"] == "running"
+    api.ok("DELETE", endless)
+    assert api.get("/campaigns", headers=headers).status_code == 401
+    assert api.delete("/tokens/ada@lab").status_code == 404
+
+
+def test_a_post_that_is_sent_again_or_many_times_at_once_starts_one_campaign(api, muller):
+    def post(key="k1", budget="0 ps", **headers):
+        body = {"system_id": muller["id"], "sampling": {"budget": budget}}
+        return api.post("/campaigns", json=body, headers={"Idempotency-Key": key} | headers)
+
+    before = len(api.all("/campaigns"))
+    assert post(budget="10").status_code == 422  # a refusal does not use the key up
+    with ThreadPoolExecutor(8) as senders:
+        answers = [*senders.map(lambda _: post(), range(8)), post()]
+    assert [(answer.status_code, answer.json()) for answer in answers] == [(201, answers[0].json())] * 9
+    assert "different request" in post(budget="1 ps").json()["detail"]
+    assert len(api.all("/campaigns")) == before + 1
+    others = [post(key="k2"), post(**bearer(api, "another", "write"))]
+    assert len({answer.json()["id"] for answer in (answers[0], *others)}) == 3
+
+
+def test_an_upload_that_is_sent_again_is_stored_once(api, dipeptide, dipeptide_pdb):
+    def post(path, content, **form):
+        files = {"files": ("a.pdb", content)}
+        return api.post(path, files=files, data=form, headers={"Idempotency-Key": path})
+
+    campaign, content = api.start(dipeptide, "0 ps"), dipeptide_pdb.read_bytes()
+    for path, listed, form in (
+        ("/systems", "/systems", {"topology_only": "true"}),
+        (f"{campaign}/trajectories", f"{campaign}/segments", {"frame_interval": "1 ps"}),
+    ):
+        before = len(api.all(listed))
+        first, second = post(path, content, **form), post(path, content, **form)
+        assert first.is_success and (first.status_code, first.json()) == (second.status_code, second.json())
+        assert post(path, content.replace(b"ALA", b"GLY"), **form).status_code == 422
+        assert len(api.all(listed)) == before + 1
+    assert sha256(content).hexdigest() in api.get("/systems").text.partition(dipeptide["id"])[2]
+    api.ok("DELETE", campaign)
+
+
+def test_metrics_and_the_list_of_workers_agree_with_the_campaign(api, campaign):
+    families = text_string_to_metric_families(api.get(f"{api.root}/metrics").text)
+    samples = {
+        (each.name, *each.labels.values()): each.value for family in families for each in family.samples
+    }
+    done = api.ok("GET", campaign)
+    assert samples["tsdar_campaign_frames", done["id"]] == done["frames"]
+    assert samples["tsdar_campaign_simulated_picoseconds", done["id"]] == done["simulated_ps"]
+    assert samples["tsdar_slots", "cpu", "idle"] + samples["tsdar_slots", "cpu", "busy"] == 2
+    assert samples["tsdar_request_seconds_count", "start_campaign", "201"] >= 1
+    assert (samples["tsdar_stalled",], samples["tsdar_database_up",]) == (0, 1)
+    assert [(slot["platform"], slot["gpu"]) for slot in api.all("/workers")] == [("CPU", None)] * 2
 
 
 def test_a_campaign_spends_exactly_its_budget_and_the_controller_never_loads_torch(api, campaign):
@@ -173,6 +278,7 @@ def test_features_change_without_simulating_again_and_a_bad_change_loses_nothing
 def test_pause_resume_cancel_and_delete(api, muller):
     campaign = api.start(muller, "1 ms")
     api.until(campaign, lambda answer: answer["frames"])
+    api.until("/workers", lambda page: campaign.removeprefix("/campaigns/") in json.dumps(page))
     assert api.ok("POST", f"{campaign}/pause")["status"] == "paused"
     paused = len(api.all(f"{campaign}/segments"))
     api.finished(api.start(muller, "1 ps"))
