@@ -230,7 +230,7 @@ def test_the_services_end_on_sigterm_and_no_secret_was_in_a_log_or_a_process_lis
     httpx.post(
         f"{deployment.api.root}/api/v1/campaigns?token={deployment.secrets['TSDAR_TOKEN']}", trust_env=False
     )
-    for process in (member for process in deployment.processes.values() for member in family(process.pid)):
+    for process in [member for role in deployment.processes.values() for member in family(role.pid)]:
         shown = str([process.cmdline(), process.environ()])
         assert not [secret for secret in secrets if secret in shown]
 

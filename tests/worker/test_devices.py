@@ -145,7 +145,7 @@ def test_the_timing_trial_runs_on_openmm(monkeypatch):
 
 
 def test_the_listing_trial_leaves_out_a_broken_gpu_and_stops_after_the_last(monkeypatch):
-    def use(platform, index):
+    def use(platform, index, vendor, asked):
         if index in (0, 2):
             return "big"
         raise openmm.OpenMMException("ECC error" if index == 1 else f"Illegal value for DeviceIndex: {index}")
@@ -154,6 +154,18 @@ def test_the_listing_trial_leaves_out_a_broken_gpu_and_stops_after_the_last(monk
     monkeypatch.setattr(gpu_trial, "_try", use)
     found = gpu_trial.list_gpus()
     assert [gpu["index"] for gpu in found["gpus"]] == [0, 2] and "device 1 (ECC error)" in found["trouble"]
+
+
+@pytest.mark.parametrize(("vendors", "found"), [(["Portable", "NVIDIA CUDA"], ["big"]), (["Portable"], [])])
+def test_opencl_counts_only_where_it_drives_an_nvidia_gpu(monkeypatch, vendors, found):
+    def use(platform, index, vendor, asked):
+        if index or (which := int(vendor["OpenCLPlatformIndex"])) >= len(vendors):
+            raise openmm.OpenMMException("Illegal value for DeviceIndex")
+        return vendors[which] if asked == "OpenCLPlatformName" else ["a CPU", "big"][which]
+
+    monkeypatch.setattr(gpu_trial, "installed_platforms", lambda: {"OpenCL"})
+    monkeypatch.setattr(gpu_trial, "_try", use)
+    assert [gpu["name"] for gpu in gpu_trial.list_gpus()["gpus"]] == found
 
 
 def test_a_slot_never_falls_back_from_its_gpu_and_a_cpu_slot_takes_none(monkeypatch, caplog):

@@ -3,32 +3,39 @@
 import json
 import sys
 import time
-from itertools import count
+from contextlib import suppress
 
 import openmm
 from openmm import app, unit
 
-from tsdar_worker.platforms import Choice, installed_platforms
+from tsdar_worker.platforms import GPU_PLATFORMS, Choice, installed_platforms
 
 BOX_NM = 4.6  # about 10,000 atoms: a small solvated protein's size
 TIMED_S = 2.0
+MOST_DEVICES = 64
 
 
 def list_gpus() -> dict[str, object]:
     """The GPUs of the first platform that has any. Only a real Context shows that the driver is new enough."""
     troubles = []
-    for platform in ("CUDA", "HIP"):
-        if platform not in installed_platforms():
+    for platform in GPU_PLATFORMS:
+        if platform not in installed_platforms() or (vendor := _vendor(platform)) is None:
             continue
         gpus = []
-        for index in count():
+        for index in range(MOST_DEVICES):
             try:
-                gpus.append({"platform": platform, "index": index, "name": _try(platform, index)})
+                gpus.append(
+                    {
+                        "platform": platform,
+                        "index": index,
+                        "name": _try(platform, index, vendor, "DeviceName"),
+                    }
+                )
             except openmm.OpenMMException as error:
                 past_the_last = "Illegal value for DeviceIndex" in str(error)
                 if not (past_the_last and index):
                     troubles.append(f"OpenMM cannot use {platform} device {index} ({error})")
-                if past_the_last or index >= 15:
+                if past_the_last:
                     break
         if gpus:
             return {"gpus": gpus, "trouble": troubles[0] if troubles else None}
@@ -37,14 +44,29 @@ def list_gpus() -> dict[str, object]:
     return {"gpus": [], "trouble": troubles[0] if troubles else absent}
 
 
-def _try(platform_name: str, index: int) -> str:
+def _vendor(platform: str) -> dict[str, str] | None:
+    """OpenCL needs no extra, but it also drives CPUs. Only NVIDIA's lets a slot be confined to one GPU."""
+    if platform != "OpenCL":
+        return {}
+    for index in range(MOST_DEVICES):
+        with suppress(openmm.OpenMMException):
+            if "NVIDIA" in _try(
+                platform, 0, vendor := {"OpenCLPlatformIndex": str(index)}, "OpenCLPlatformName"
+            ):
+                return vendor
+    return None
+
+
+def _try(platform_name: str, index: int, vendor: dict[str, str], asked: str) -> str:
     system = openmm.System()
     system.addParticle(1.0)
     platform, integrator = openmm.Platform.getPlatformByName(platform_name), openmm.VerletIntegrator(0.001)
-    context = openmm.Context(system, integrator, platform, {"DeviceIndex": str(index), "Precision": "mixed"})
+    context = openmm.Context(
+        system, integrator, platform, {"DeviceIndex": str(index), "Precision": "mixed"} | vendor
+    )
     context.setPositions([openmm.Vec3(0, 0, 0)])
     integrator.step(1)
-    return platform.getPropertyValue(context, "DeviceName")
+    return platform.getPropertyValue(context, asked)
 
 
 def time_water(platform: str) -> float:
