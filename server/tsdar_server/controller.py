@@ -121,7 +121,9 @@ class Controller:
         now, slots = time.monotonic(), len(self.workers)
         if slots >= self._capacity or now > self._slots_missed_at + SLOTS_RETURN_WITHIN_S:
             self._capacity, self._slots_missed_at = slots, now
-        unfit = [trouble.message for trouble in self.dispatcher.troubles.values() if trouble.unfit]
+        unfit = [
+            trouble.message for trouble in self.dispatcher.troubles.values() if trouble.unfit_until > now
+        ]
         if slots and len(unfit) == slots:
             self._cluster_fault = f"No slot can work. {unfit[0]}"
         else:

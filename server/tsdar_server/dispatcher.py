@@ -14,6 +14,7 @@ from typing import Any
 from distributed import Client, Future, fire_and_forget
 
 from tsdar_server.sharing import Due, Sharing
+from tsdar_worker.link import ORDER_WAIT_S
 from tsdar_worker.setbacks import Setback, TaskFailed
 from tsdar_worker.slot import run_task
 
@@ -36,9 +37,9 @@ class Assignment:
 @dataclass(frozen=True)
 class Trouble:
     message: str
-    unfit: bool
     failures: int
     rests_until: float
+    unfit_until: float  # by when the fault would have shown again
 
 
 class Dispatcher:
@@ -147,7 +148,9 @@ class Dispatcher:
         failures = self.troubles[slot].failures + 1 if slot in self.troubles else 1
         suspect = failures >= FAILURES_BEFORE_REST and self.workers.keys() - self.troubles.keys()
         rest_s = min(REST_S * (failures - 1) ** 2, LONGEST_REST_S) if suspect else REST_S * unfit
-        self.troubles[slot] = Trouble(setback.failure.message, unfit, failures, time.monotonic() + rest_s)
+        rests_until = time.monotonic() + rest_s
+        unfit_until = rests_until + 2 * ORDER_WAIT_S if unfit else 0
+        self.troubles[slot] = Trouble(setback.failure.message, failures, rests_until, unfit_until)
 
     def _resting(self) -> set[str]:
         return {slot for slot, trouble in self.troubles.items() if trouble.rests_until > time.monotonic()}

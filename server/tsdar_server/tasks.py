@@ -48,6 +48,7 @@ def pending(session: Session, task_id: str) -> TaskRow:
     """Delivery is at least once, so whatever comes for a task that has ended is turned away here."""
     task = session.get(TaskRow, task_id)
     if task is None or task.status != "pending":
+        logger.info("A slot has called about task %s, which has ended.", task_id)
         raise Gone(f"Task {task_id} has ended.")
     return task
 

@@ -3,6 +3,7 @@
 import os
 import socket
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -15,10 +16,9 @@ LOCK = int.from_bytes(b"tsdr")
 
 
 def claim_file(url: URL) -> AbstractContextManager:
+    file = Path(url.database or "").resolve()
     try:
-        return FileLock(
-            f"{os.path.realpath(url.database or '')}.lock", mode=0o600, thread_local=False
-        ).acquire(WAIT_S)
+        return FileLock(file.with_name(f".{file.name}.lock"), mode=0o600, thread_local=False).acquire(WAIT_S)
     except Timeout:
         raise InputError(f"Another controller is using the database {url.database}. Stop it first.") from None
     except OSError as error:
