@@ -27,12 +27,13 @@ from tsdar_server.api import (
 from tsdar_server.api import tokens as token_routes
 from tsdar_server.api.dependencies import PREFIX
 from tsdar_server.api.guard import Guard
+from tsdar_server.api.openapi import DescribedApi
 from tsdar_server.controller import Controller
 from tsdar_server.tokens import Tokens
 
 
 def create_app(controller: Controller, tokens: Tokens) -> FastAPI:
-    app = FastAPI(title="tsdar", version=version("tsdar"), redoc_url=None)
+    app = DescribedApi(title="tsdar", version=version("tsdar"), redoc_url=None)
     app.state.controller = controller
     app.state.tokens = tokens
     app.add_middleware(Guard, tokens=tokens)

@@ -1,0 +1,24 @@
+"""The OpenAPI document, in the terms that most tools read."""
+
+from typing import Any
+
+from fastapi import FastAPI
+
+
+class DescribedApi(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        if self.openapi_schema is None:
+            _simplify_tuples(super().openapi())
+        return super().openapi()
+
+
+def _simplify_tuples(node: Any) -> None:
+    """A pair of integers is a list of two. That says the same as `prefixItems`, on which schemathesis fails."""
+    if (
+        isinstance(node, dict)
+        and (members := node.get("prefixItems"))
+        and members == members[:1] * len(members)
+    ):
+        node["items"] = node.pop("prefixItems")[0]
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        _simplify_tuples(child)
