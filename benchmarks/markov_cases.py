@@ -118,7 +118,7 @@ def explored_then_measured(bundles: int, case: Case, rng: np.random.Generator) -
     campaign = Campaign(case, 32, rng)
     for _ in range(2):
         campaign.sample(least_counts, 10)
-    campaign.sample(along_routes, bundles, 2 * SEGMENT_FRAMES, train=True)
+    campaign.sample(along_routes, 2 * bundles, SEGMENT_FRAMES, train=True)
     return campaign.pieces
 
 

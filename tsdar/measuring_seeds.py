@@ -3,7 +3,7 @@
 import numpy as np
 
 from tsdar.frontier import Frontier
-from tsdar.policies import Seed, _seed, least_counts
+from tsdar.policies import Seed, least_counts, seed_of
 
 STAGES = 12  # of a route, from the middle of one state to that of the other
 RARITY_POWER = 4
@@ -47,14 +47,16 @@ def along_routes(frontier: Frontier, count: int, rng: np.random.Generator) -> li
         rows = np.flatnonzero(pool.cells == cell)
         # The newest frames, and not those of highest score, which lie at the microstate's uphill edge.
         row = rng.choice(rows[-2:])
-        seeds.append(_seed(frontier, pool, row, f"measure: a stage of the route between states {i} and {j}"))
+        seeds.append(
+            seed_of(frontier, pool, row, f"measure: a stage of the route between states {i} and {j}")
+        )
     return seeds
 
 
 def measuring_frames(usual_frames: int, shot_frames: float, budget_frames: int) -> int:
-    """The length of a measuring segment: twice that of a typical shot, so that most forget their seeds.
+    """The length of a measuring segment: that of a typical shot. The rest of a longer one is spent in a basin.
 
     It is never shorter than usual, and the measuring budget must still pay for many.
     """
     longest = min(LONGEST_SEGMENT * usual_frames, budget_frames // FEWEST_SEGMENTS)
-    return max(usual_frames, min(round(2 * shot_frames), longest))
+    return max(usual_frames, min(round(shot_frames), longest))
