@@ -1,13 +1,25 @@
 """Transition states from molecular dynamics, by TS-DAR (Liu et al., Nat. Commun. 16, 349, 2025)."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # for type checkers and editors, which do not follow __getattr__
+    from tsdar.client import Client as Client
+    from tsdar.connection import NotFound as NotFound
+    from tsdar.connection import ServiceError as ServiceError
+    from tsdar.errors import InputError as InputError
+    from tsdar.errors import TooLittleData as TooLittleData
+    from tsdar.fit_result import FitResult as FitResult
+    from tsdar.fitting import fit as fit
+    from tsdar.trained_model import TrainedModel as TrainedModel
 
 # Loaded on first use, so that importing tsdar does not import torch.
 _HOMES = {
     "Client": "tsdar.client",
     "FitResult": "tsdar.fit_result",
     "InputError": "tsdar.errors",
+    "NotFound": "tsdar.connection",
+    "ServiceError": "tsdar.connection",
     "TooLittleData": "tsdar.errors",
     "TrainedModel": "tsdar.trained_model",
     "fit": "tsdar.fitting",

@@ -1,153 +1,283 @@
 """The REST API from Python."""
 
+import math
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from os import PathLike
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-import httpx
-from pydantic import BaseModel
-
+from tsdar.connection import Answer, Connection, ServiceError
 from tsdar.errors import InputError
+from tsdar.export import export
+from tsdar.file_names import name_files
+from tsdar.mechanism import Mechanism, MechanismSpec
+from tsdar.operations import Caller, IssuedToken, NewToken, Role, Slot, Token
 from tsdar.results import Results
-from tsdar.schemas import Campaign, CampaignChange, Page, Round, Seed, Segment, StructureFormat, System
-from tsdar.spec import CampaignSpec
+from tsdar.schemas import (
+    Campaign,
+    CampaignChange,
+    Page,
+    Round,
+    Seed,
+    Segment,
+    StructureFormat,
+    System,
+    TrajectoryFormat,
+)
+from tsdar.spec import CampaignSpec, ImportSettings
 from tsdar.system_spec import SystemSpec
 
-Answer = TypeVar("Answer", bound=BaseModel)
+if TYPE_CHECKING:
+    from tsdar.trained_model import TrainedModel
 
-_STRUCTURE_PATH = re.compile(r"(states/state|transition-states/ts)(-\d+)+\.(pdb|cif)")
+__all__ = ["Client", "ServiceError"]
 
-
-class ServiceError(RuntimeError):
-    """The service could not do what was asked, through no fault in the input."""
+Location = str | PathLike[str]
+# One file, several, or each under the name, with any folders, that the others refer to it by.
+Files = Location | Iterable[Location] | Mapping[str, Location]
+Settings = Mapping[str, Any]  # as in the campaign file
+Awaited = TypeVar("Awaited", System, Campaign, Mechanism)
 
 
 class Client:
-    def __init__(self, url: str, token: str, sleep: Callable[[float], None] = time.sleep) -> None:
+    """A tsdar service. `url` and `token` default to TSDAR_URL and TSDAR_TOKEN.
+
+    While the service is away, a call is tried again for `patience_s`, and never takes effect twice. A fault in what
+    was asked raises InputError; any other, ServiceError. A wait that outlasts its `timeout_s` raises TimeoutError.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        sleep: Callable[[float], None] = time.sleep,
+        patience_s: float = 60,
+    ) -> None:
         self._sleep = sleep
-        local = httpx.URL(url).host in ("127.0.0.1", "localhost", "::1")
-        headers = {"Authorization": f"Bearer {token}"}
-        self._http = httpx.Client(
-            base_url=f"{url.rstrip('/')}/api/v1", headers=headers, timeout=600, trust_env=not local
-        )
+        self._service = Connection(url, token, sleep, patience_s)
+
+    def close(self) -> None:
+        self._service.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._http.close()
+        self.close()
+
+    # Systems
 
     def submit_system(
-        self, files: Mapping[str, Path], settings: SystemSpec | None = None, topology_only: bool = False
+        self, files: Files = (), settings: SystemSpec | Settings | None = None, topology_only: bool = False
     ) -> System:
-        """`files` maps each file's name, with any folders that other files refer to it by, to its path."""
-        form = {"settings": (settings or SystemSpec()).model_dump_json(), "topology_only": topology_only}
-        with ExitStack() as opened:
-            parts = [("files", (name, opened.enter_context(path.open("rb")))) for name, path in files.items()]
-            return self._call(System, "POST", "/systems", data=form, files=parts)
+        """It is still being prepared when this returns. A campaign can be started on it at once."""
+        form = {"settings": SystemSpec.read(settings or {}).model_dump_json(), "topology_only": topology_only}
+        return self._upload(System, "/systems", files, form)
 
     def system(self, system_id: str) -> System:
-        return self._call(System, "GET", f"/systems/{system_id}")
+        return self._service.call(System, "GET", _path("systems", system_id))
 
-    def wait_for_system(self, system_id: str) -> System:
+    def systems(self) -> Iterator[System]:
+        return self._service.pages(Page[System], "/systems")
+
+    def wait_for_system(self, system_id: str, timeout_s: float = math.inf) -> System:
         """The system once it is ready. Raises the cause if it fails."""
-        while (system := self.system(system_id)).status == "preparing":
-            self._sleep(0.05)
-        if system.status == "failed":
-            raise (InputError if system.bad_input else ServiceError)(system.error)
-        return system
+        return self._outlast("preparing", lambda: self.system(system_id), timeout_s)
 
-    def start_campaign(self, system_id: str, spec: CampaignSpec) -> Campaign:
-        body = spec.model_dump(mode="json", include=set(CampaignSpec.model_fields)) | {"system_id": system_id}
-        return self._call(Campaign, "POST", "/campaigns", json=body)
+    # Campaigns
+
+    def start_campaign(self, system_id: str, spec: CampaignSpec | Settings | None = None) -> Campaign:
+        tables = CampaignSpec.read(spec or {}).model_dump(mode="json", include=set(CampaignSpec.model_fields))
+        return self._service.call(Campaign, "POST", "/campaigns", json=tables | {"system_id": system_id})
 
     def campaign(self, campaign_id: str) -> Campaign:
-        return self._call(Campaign, "GET", f"/campaigns/{campaign_id}")
+        return self._service.call(Campaign, "GET", _under(campaign_id))
 
     def campaigns(self) -> Iterator[Campaign]:
-        return self._pages(Page[Campaign], "/campaigns")
+        return self._service.pages(Page[Campaign], "/campaigns")
 
-    def change(self, campaign_id: str, change: CampaignChange) -> Campaign:
-        body = change.model_dump(mode="json", exclude_unset=True)
-        return self._call(Campaign, "PATCH", f"/campaigns/{campaign_id}", json=body)
+    def change(self, campaign_id: str, change: CampaignChange | Settings) -> Campaign:
+        body = CampaignChange.read(change).model_dump(mode="json", exclude_unset=True)
+        return self._service.call(Campaign, "PATCH", _under(campaign_id), json=body)
+
+    def pause(self, campaign_id: str) -> Campaign:
+        return self._service.call(Campaign, "POST", _under(campaign_id, "pause"))
 
     def resume(self, campaign_id: str) -> Campaign:
-        return self._call(Campaign, "POST", f"/campaigns/{campaign_id}/resume")
+        return self._service.call(Campaign, "POST", _under(campaign_id, "resume"))
+
+    def cancel(self, campaign_id: str) -> Campaign:
+        """It cannot be resumed. Its data is kept."""
+        return self._service.call(Campaign, "POST", _under(campaign_id, "cancel"))
 
     def delete(self, campaign_id: str) -> None:
-        self._request("DELETE", f"/campaigns/{campaign_id}")
+        self._service.send("DELETE", _under(campaign_id))
 
     def wait(
-        self, campaign_id: str, progress: Callable[[Campaign], None] = lambda campaign: None
+        self,
+        campaign_id: str,
+        progress: Callable[[Campaign], None] | None = None,
+        timeout_s: float = math.inf,
     ) -> Campaign:
         """The campaign once it has stopped running. Raises the cause if it fails."""
-        began = time.monotonic()
-        while True:
-            progress(campaign := self.campaign(campaign_id))
-            if campaign.status == "failed":
-                raise (InputError if campaign.bad_input else ServiceError)(campaign.error)
-            if campaign.status != "running":
-                return campaign
-            self._sleep(min(0.1 + (time.monotonic() - began) / 30, 2))  # asking takes time from the dynamics
+
+        def look() -> Campaign:
+            campaign = self.campaign(campaign_id)
+            if progress:
+                progress(campaign)
+            return campaign
+
+        return self._outlast("running", look, timeout_s)
+
+    def events(self, campaign_id: str) -> Iterator[Round | Campaign]:
+        """Each round once, past ones included, and the campaign every second, until it stops running."""
+        latest = 0
+        for event in self._service.events(_under(campaign_id, "events")):
+            if event.event == "progress":
+                yield self._service.parse(Campaign, event.data)
+            elif event.event == "round" and (found := self._service.parse(Round, event.data)).number > latest:
+                latest = found.number
+                yield found
 
     def rounds(self, campaign_id: str) -> Iterator[Round]:
-        return self._pages(Page[Round], f"/campaigns/{campaign_id}/rounds")
+        return self._service.pages(Page[Round], _under(campaign_id, "rounds"))
+
+    def round(self, campaign_id: str, number: int) -> Round:
+        return self._service.call(Round, "GET", _under(campaign_id, "rounds", number))
 
     def segments(self, campaign_id: str) -> Iterator[Segment]:
-        return self._pages(Page[Segment], f"/campaigns/{campaign_id}/segments")
+        return self._service.pages(Page[Segment], _under(campaign_id, "segments"))
 
-    def seeds(self, campaign_id: str, count: int = 10) -> list[Seed]:
-        return self._call(Page[Seed], "GET", f"/campaigns/{campaign_id}/seeds", params={"count": count}).items
+    def import_trajectories(
+        self, campaign_id: str, files: Files, settings: ImportSettings | Settings | None = None
+    ) -> list[Segment]:
+        """A segment for each file, pending until a worker has read it."""
+        form = ImportSettings.read(settings or {}).model_dump(mode="json", exclude_none=True)
+        return self._upload(Page[Segment], _under(campaign_id, "trajectories"), files, form).items
+
+    # Frames
+
+    def seeds(
+        self,
+        campaign_id: str,
+        count: int = 10,
+        policy: str | None = None,
+        between: tuple[int, int] | None = None,
+    ) -> list[Seed]:
+        """The frames that the policy would seed from now, highest OOD score first."""
+        query = {"count": count, "policy": policy, "between": between and "{},{}".format(*between)}
+        return self._service.call(Page[Seed], "GET", _under(campaign_id, "seeds"), query=query).items
 
     def structure(
-        self, campaign_id: str, segment: int, frame: int, format: StructureFormat | None = None
+        self,
+        campaign_id: str,
+        segment: int,
+        frame: int,
+        format: StructureFormat | None = None,
+        solvent: bool = True,
     ) -> bytes:
-        path = f"/campaigns/{campaign_id}/segments/{segment}/frames/{frame}"
-        return self._request("GET", path, params={"format": format} if format else {}).content
+        return self._file(campaign_id, "segments", segment, "frames", frame, format=format, solvent=solvent)
+
+    def trajectory(self, campaign_id: str, segment: int, format: TrajectoryFormat = "xtc") -> bytes:
+        """Of the solute. Any structure fetched with `solvent=False` is its topology."""
+        return self._file(campaign_id, "segments", segment, "trajectory", format=format)
+
+    def ancestry(self, campaign_id: str, segment: int, frame: int, format: TrajectoryFormat = "xtc") -> bytes:
+        """The solute's trajectory from the starting structure to this frame."""
+        return self._file(campaign_id, "segments", segment, "frames", frame, "ancestry", format=format)
+
+    # Results
 
     def results(self, campaign_id: str) -> Results:
-        return self._call(Results, "GET", f"/campaigns/{campaign_id}/results")
+        return self._service.call(Results, "GET", _under(campaign_id, "results"))
 
-    def export(self, campaign_id: str, folder: Path) -> Results:
-        """Write results.json, report.html and the structures that they name, in place of an earlier export."""
-        results = self.results(campaign_id)
-        files = {"report.html": self._request("GET", f"/campaigns/{campaign_id}/report").content}
-        for reported in results.reported_frames:
-            if reported.structure and _STRUCTURE_PATH.fullmatch(reported.structure):
-                files[reported.structure] = self.structure(campaign_id, reported.segment, reported.frame)
-        files["results.json"] = results.model_dump_json(indent=2).encode()
+    def report(self, campaign_id: str) -> str:
+        return self._file(campaign_id, "report").decode()
 
-        for outdated in folder.glob("*states/*"):
-            if _STRUCTURE_PATH.fullmatch(outdated.relative_to(folder).as_posix()):
-                outdated.unlink()
-        for name, content in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
-        return results
+    def model_file(self, campaign_id: str) -> bytes:
+        return self._file(campaign_id, "model")
 
-    def _pages(self, kind: type[Page[Answer]], path: str) -> Iterator[Answer]:
-        query: dict[str, Any] = {"limit": 1000}
-        while True:
-            page = self._call(kind, "GET", path, params=query)
-            yield from page.items
-            if page.next is None:
-                return
-            query["cursor"] = page.next
+    def model(self, campaign_id: str) -> "TrainedModel":
+        from tsdar.trained_model import TrainedModel
 
-    def _call(self, kind: type[Answer], method: str, path: str, **request: Any) -> Answer:
-        return kind.model_validate_json(self._request(method, path, **request).content)
+        return TrainedModel.from_bytes(self.model_file(campaign_id))
 
-    def _request(self, method: str, path: str, **request: Any) -> httpx.Response:
-        response = self._http.request(method, path, **request)
-        if response.is_error:
-            is_problem = response.headers.get("content-type") == "application/problem+json"
-            cause = (
-                response.json()["detail"]
-                if is_problem
-                else f"{response.status_code} {response.reason_phrase}"
+    def mechanism(self, campaign_id: str) -> Mechanism:
+        return self._service.call(Mechanism, "GET", _under(campaign_id, "mechanism"))
+
+    def mechanism_csv(self, campaign_id: str) -> bytes:
+        return self._file(campaign_id, "mechanism.csv")
+
+    def compute_mechanism(
+        self, campaign_id: str, settings: MechanismSpec | Settings | None = None, timeout_s: float = math.inf
+    ) -> Mechanism:
+        """Compute it from the frames so far, and wait for it. Any settings replace the campaign's."""
+        body = None if settings is None else MechanismSpec.read(settings).model_dump(mode="json")
+        self._service.send("POST", _under(campaign_id, "mechanism"), json=body)
+        return self._outlast("pending", lambda: self.mechanism(campaign_id), timeout_s)
+
+    def export(self, campaign_id: str, folder: Location) -> Results:
+        """Write results.json, the files that it names, the report, the mechanism and the model."""
+        return export(self, campaign_id, Path(folder))
+
+    # The service
+
+    def workers(self) -> list[Slot]:
+        return self._service.call(Page[Slot], "GET", "/workers").items
+
+    def caller(self) -> Caller:
+        """The name and role of this client's token."""
+        return self._service.call(Caller, "GET", "/tokens/me")
+
+    def create_token(self, name: str, role: Role) -> IssuedToken:
+        body = NewToken.read({"name": name, "role": role}).model_dump()
+        return self._service.call(IssuedToken, "POST", "/tokens", json=body, repeatable=False)
+
+    def tokens(self) -> list[Token]:
+        return self._service.call(Page[Token], "GET", "/tokens").items
+
+    def revoke_token(self, name: str) -> None:
+        self._service.send("DELETE", _path("tokens", name))
+
+    def _file(self, campaign_id: str, *parts: str | int, **query: Any) -> bytes:
+        return self._service.send("GET", _under(campaign_id, *parts), query=query).content
+
+    def _upload(self, kind: type[Answer], path: str, files: Files, form: dict[str, Any]) -> Answer:
+        listed = [files] if isinstance(files, str | PathLike) else files
+        named = listed if isinstance(listed, Mapping) else name_files([Path(file) for file in listed])
+        with ExitStack() as opened:
+            try:
+                parts = [
+                    ("files", (name, opened.enter_context(Path(file).open("rb"))))
+                    for name, file in named.items()
+                ]
+            except OSError as error:
+                raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from None
+            return self._service.call(kind, "POST", path, data=form, files=parts)
+
+    def _outlast(self, status: str, look: Callable[[], Awaited], timeout_s: float) -> Awaited:
+        began = time.monotonic()
+        while (found := look()).status == status:
+            if (waited := time.monotonic() - began) >= timeout_s:
+                raise TimeoutError(f"It is still {status} after {timeout_s:g} s, and carries on.")
+            self._sleep(min(0.05 + waited / 30, 2, timeout_s - waited))  # asking takes time from the dynamics
+        if found.status == "failed":
+            raise (InputError if found.bad_input else ServiceError)(found.error)
+        return found
+
+
+def _under(campaign_id: str, *parts: str | int) -> str:
+    return _path("campaigns", campaign_id, *parts)
+
+
+def _path(*parts: str | int) -> str:
+    """No part can lead to another route, as an empty one or one with a slash would."""
+    for part in parts:
+        if not re.fullmatch(r"[\w-][\w.@-]*", str(part), re.ASCII):
+            raise InputError(
+                f"{str(part)[:80]!r} is not an id, a name or a number that the service could have given."
             )
-            raise (InputError if response.is_client_error else ServiceError)(cause)
-        return response
+    return "".join(f"/{part}" for part in parts)

@@ -3,8 +3,8 @@
 import io
 import itertools
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from mdtraj.utils import box_vectors_to_lengths_and_angles
@@ -37,7 +37,7 @@ def write_structure(topology: Topology, xyz: np.ndarray, box: np.ndarray | None,
     if format not in _WRITERS:
         raise InputError(f"{format!r} is not a structure format. Use one of: {', '.join(_WRITERS)}")
     if len(xyz) != len(topology.atoms):
-        topology = solute_topology(topology)
+        topology = _solute_of(_Same(topology))
     if xyz.shape != (len(topology.atoms), 3) or not np.isfinite(xyz).all():
         raise ValueError("a structure needs finite coordinates for all the atoms, or for all the solute's")
     xyz = np.asarray(xyz, float)
@@ -71,6 +71,24 @@ def write_trajectory(
                 file.write(dcd.encode_header(*layout, written, interval_ps, _NOMINAL_STEPS_PER_FRAME))
                 file.seek(0, io.SEEK_END)
                 file.write(dcd.encode_frames(xyz, boxes))
+
+
+class _Same:
+    """A key that matches only this very topology, so that what many of its frames share is worked out once."""
+
+    def __init__(self, topology: Topology) -> None:
+        self.topology = topology
+
+    def __hash__(self) -> int:
+        return id(self.topology)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.topology is self.topology
+
+
+@lru_cache(maxsize=2)
+def _solute_of(whole: _Same) -> Topology:
+    return solute_topology(whole.topology)
 
 
 def _reduced(box: np.ndarray) -> np.ndarray:
@@ -116,9 +134,7 @@ def _distinct(names: list[str], width: int) -> list[str]:
     return cut
 
 
-def _write_with_openmm(
-    writer: Any, topology: Topology, xyz: np.ndarray, box: np.ndarray | None, name_width: int, digits: int
-) -> str:
+def _fitted_to_columns(topology: Topology, name_width: int, digits: int) -> app.Topology:
     names = [
         name
         for _, atoms in itertools.groupby(topology.atoms, key=lambda atom: atom[0])
@@ -132,12 +148,22 @@ def _write_with_openmm(
         ],
         "atoms": [(r, name, symbol) for (r, _, symbol), name in zip(topology.atoms, names, strict=True)],
     }
-    converted = topology.model_copy(update=tidied).to_openmm()
+    return topology.model_copy(update=tidied).to_openmm()
+
+
+def _in_box(topology: app.Topology, box: np.ndarray | None) -> app.Topology:
     if box is not None:
-        converted.setPeriodicBoxVectors(box.tolist())
-    text = io.StringIO()
-    writer.writeFile(converted, xyz * 10, text, keepIds=True)
-    return text.getvalue()
+        topology.setPeriodicBoxVectors(box.tolist())
+    return topology
+
+
+@lru_cache(maxsize=4)
+def _pdb_template(key: _Same) -> str:
+    """OpenMM's records, with a %s for each coordinate."""
+    converted, text = _fitted_to_columns(key.topology, name_width=4, digits=4), io.StringIO()
+    app.PDBFile.writeModel(converted, np.zeros((converted.getNumAtoms(), 3)), text, keepIds=True)
+    app.PDBFile.writeFooter(converted, text)
+    return text.getvalue().replace("%", "%%").replace(f"{0:8.3f}" * 3, "%.8s" * 3)
 
 
 def _pdb(topology: Topology, xyz: np.ndarray, box: np.ndarray | None) -> str:
@@ -146,11 +172,16 @@ def _pdb(topology: Topology, xyz: np.ndarray, box: np.ndarray | None) -> str:
             f"A PDB file holds at most {PDB_MAX_ATOMS:,} atoms, and this structure has {len(xyz):,}. "
             "Ask for the format cif (mmCIF) instead."
         )
-    return _write_with_openmm(app.PDBFile, topology, xyz, box, name_width=4, digits=4)
+    header = io.StringIO()
+    app.PDBFile.writeHeader(_in_box(app.Topology(), box), header)
+    columns = tuple(map("%8.3f".__mod__, (xyz * 10).ravel().tolist()))
+    return header.getvalue() + _pdb_template(_Same(topology)) % columns
 
 
 def _cif(topology: Topology, xyz: np.ndarray, box: np.ndarray | None) -> str:
-    return _write_with_openmm(app.PDBxFile, topology, xyz, box, name_width=16, digits=9)
+    converted, text = _fitted_to_columns(topology, name_width=16, digits=9), io.StringIO()
+    app.PDBxFile.writeFile(_in_box(converted, box), xyz * 10, text, keepIds=True)
+    return text.getvalue()
 
 
 def _gro(topology: Topology, xyz: np.ndarray, box: np.ndarray | None) -> str:

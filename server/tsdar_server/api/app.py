@@ -33,7 +33,7 @@ from tsdar_server.tokens import Tokens
 
 
 def create_app(controller: Controller, tokens: Tokens) -> FastAPI:
-    app = DescribedApi(title="tsdar", version=version("tsdar"), redoc_url=None)
+    app = DescribedApi(title="tsdar", version=version("tsdar"), docs_url=None, redoc_url=None)
     app.state.controller = controller
     app.state.tokens = tokens
     app.add_middleware(Guard, tokens=tokens)
@@ -64,6 +64,7 @@ def create_app(controller: Controller, tokens: Tokens) -> FastAPI:
         api.include_router(feature.router)
     app.include_router(api)
     app.include_router(metrics.router, **guarded)
-    for page in (health, docs, dashboard):
+    for page in (health, dashboard):
         app.include_router(page.router)
+    docs.install(app)
     return app

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from tsdar.errors import InputError
-from tsdar_server.cli import operate
+from tsdar_server.cli import operate, remote
 from tsdar_server.cli.operate import Workers
 
 app = typer.Typer(
@@ -71,6 +71,10 @@ def analyze(
     origin: Annotated[
         str, typer.Option(metavar="KIND", help="equilibrium, seeded (by adaptive sampling) or biased.")
     ] = "equilibrium",
+    mechanism: Annotated[
+        tuple[str, str] | None,
+        typer.Option(metavar="FIRST SECOND", help="Two selections whose interactions to follow."),
+    ] = None,
     random_seed: RandomSeed = None,
 ) -> None:
     """Find states, transition states, populations and rates in existing trajectories."""
@@ -80,7 +84,10 @@ def analyze(
 
     model = {"features": parse_features_option(features), "n_states": states, "lag": lag}
     sampling = {"budget": "0 ps", "random_seed": random_seed}
-    spec = CampaignSpec.read({"dynamics": {"temperature": temperature}, "sampling": sampling, "model": model})
+    tables = {"dynamics": {"temperature": temperature}, "sampling": sampling, "model": model}
+    spec = CampaignSpec.read(
+        tables | {"mechanism": dict(zip(("first", "second"), mechanism or (), strict=False))}
+    )
     analyze_files(inputs, out, spec, {"frame_interval": frame_interval, "stride": stride, "origin": origin})
 
 
@@ -96,6 +103,7 @@ def check(
     check_campaign(inputs, {"budget": budget}, as_json)
 
 
+app.add_typer(remote.commands)
 app.add_typer(operate.commands)
 
 

@@ -1,0 +1,217 @@
+"""The REST API from a shell. The token comes from TSDAR_TOKEN, since a process list shows options."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from tsdar_server.cli import remote_output as output
+
+if TYPE_CHECKING:
+    from tsdar.client import Client
+
+PREPARATION_S = 60  # how long `submit` waits to learn whether the system is sound
+
+commands = typer.Typer()
+
+CampaignId = Annotated[
+    str, typer.Argument(metavar="ID", help="The campaign's id, as `tsdar status` lists it.")
+]
+Url = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="The service. Default: TSDAR_URL, or http://127.0.0.1:8000."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, as the REST API gives it.")]
+Wait = Annotated[bool, typer.Option("--wait", help="Show progress until the campaign stops.")]
+Policy = Annotated[str | None, typer.Option(metavar="NAME", help="Such as tsdar, ood or least-counts.")]
+
+
+@contextmanager
+def connected(url: str | None) -> Iterator["Client"]:
+    """A fault of the service, or of the disk, ends the command with status 1."""
+    from tsdar.client import Client, ServiceError
+
+    try:
+        with Client(url) as client:
+            yield client
+    except (ServiceError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(1) from None
+
+
+@commands.command()
+def submit(
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(metavar="INPUT...", help="A campaign file, or the system's files, or their folder."),
+    ],
+    budget: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Dynamics to spend, such as 50ns.")
+    ] = None,
+    random_seed: Annotated[int | None, typer.Option(metavar="N", help="Makes the run repeatable.")] = None,
+    policy: Policy = None,
+    wait: Wait = False,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Start a campaign on a service, and print its id."""
+    from tsdar_server.cli.inputs import read_inputs
+
+    given = read_inputs(inputs, {"budget": budget, "random_seed": random_seed, "policy": policy})
+    with connected(url) as client:
+        system = client.submit_system(given.files, given.spec.system)
+        try:
+            client.wait_for_system(system.id, PREPARATION_S if client.workers() else 0)
+        except TimeoutError:
+            print("The system is not prepared yet. `tsdar status` will show if that fails.", file=sys.stderr)
+        campaign = client.start_campaign(system.id, given.spec)
+        if not as_json:
+            print(campaign.id, flush=True)
+        elif wait:
+            print(f"Started campaign {campaign.id}.", file=sys.stderr)
+        if wait:
+            campaign = output.follow(client, campaign.id)
+        if as_json:
+            output.document(campaign)
+
+
+@commands.command()
+def status(
+    campaign_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Default: list them all.")] = None,
+    wait: Wait = False,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Show how far a campaign has come, or list the campaigns."""
+    if wait and campaign_id is None:
+        raise typer.BadParameter("--wait needs a campaign's ID.")
+    with connected(url) as client:
+        if campaign_id is None:
+            output.campaigns(list(client.campaigns()), as_json)
+        else:
+            output.campaign(
+                output.follow(client, campaign_id) if wait else client.campaign(campaign_id), as_json
+            )
+
+
+@commands.command()
+def seeds(
+    campaign_id: CampaignId,
+    count: Annotated[int, typer.Option(metavar="N")] = 10,
+    policy: Policy = None,
+    between: Annotated[str | None, typer.Option(metavar="I,J", help="Only this pair of states.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Download their structures here.")] = None,
+    format: Annotated[
+        Literal["pdb", "cif", "gro", "rst7", "xml"], typer.Option(help="Of those structures.")
+    ] = "pdb",
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """List the frames that the policy would seed from now, highest OOD score first."""
+    pair = _pair(between, ",", "--between takes two states, such as 0,1.") if between is not None else None
+    with connected(url) as client:
+        found = client.seeds(campaign_id, count, policy, pair)
+        if out:
+            out.mkdir(parents=True, exist_ok=True)
+            for seed in found:
+                structure = client.structure(campaign_id, seed.segment, seed.frame, format)
+                (out / f"segment-{seed.segment}-frame-{seed.frame}.{format}").write_bytes(structure)
+        output.seeds(found, as_json)
+
+
+@commands.command()
+def export(
+    campaign_id: CampaignId,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="An earlier export there is replaced.")],
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Write a campaign's results, report, structures, paths, mechanism and model to a folder."""
+    with connected(url) as client:
+        results = client.export(campaign_id, out)
+    if as_json:
+        output.document(results)
+    else:
+        print(f"Results: {out / 'results.json'}\nReport:  {out / 'report.html'}")
+
+
+@commands.command()
+def mechanism(
+    campaign_id: CampaignId,
+    first: Annotated[str | None, typer.Option(metavar="SELECTION", help="Default: as before.")] = None,
+    second: Annotated[
+        str | None, typer.Option(metavar="SELECTION", help="Default: the rest of the solute.")
+    ] = None,
+    contact_cutoff: Annotated[str | None, typer.Option(metavar="LENGTH", help="Default: 0.45nm.")] = None,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Show what breaks and forms on the way over each transition state. It is computed if need be."""
+    options = {"first": first, "second": second, "contact_cutoff": contact_cutoff}
+    settings = {key: value for key, value in options.items() if value is not None}
+    with connected(url) as client:
+        found = client.mechanism(campaign_id)
+        if settings or found.status != "ready" or found.outdated:
+            kept = {} if first is not None else found.settings.model_dump(mode="json")
+            found = client.compute_mechanism(campaign_id, kept | settings if settings else None)
+        output.mechanism(found, as_json)
+
+
+@commands.command()
+def pause(campaign_id: CampaignId, url: Url = None, as_json: Json = False) -> None:
+    """Start no more of a campaign's segments. Those under way are kept."""
+    with connected(url) as client:
+        output.campaign(client.pause(campaign_id), as_json)
+
+
+@commands.command()
+def resume(campaign_id: CampaignId, url: Url = None, as_json: Json = False) -> None:
+    """Go on with a paused or failed campaign."""
+    with connected(url) as client:
+        output.campaign(client.resume(campaign_id), as_json)
+
+
+@commands.command()
+def extend(
+    campaign_id: CampaignId,
+    budget: Annotated[str, typer.Option(metavar="TIME", help="The new total, such as 100ns.")],
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Give a campaign a larger budget. A finished one starts again."""
+    with connected(url) as client:
+        output.campaign(client.change(campaign_id, {"sampling": {"budget": budget}}), as_json)
+
+
+@commands.command()
+def cancel(campaign_id: CampaignId, url: Url = None, as_json: Json = False) -> None:
+    """End a campaign for good. Its data is kept."""
+    with connected(url) as client:
+        output.campaign(client.cancel(campaign_id), as_json)
+
+
+@commands.command()
+def delete(
+    campaign_id: CampaignId,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    url: Url = None,
+) -> None:
+    """Remove a campaign and all its frames."""
+    with connected(url) as client:
+        campaign = client.campaign(campaign_id)
+        if not yes:
+            typer.confirm(
+                f"Delete {campaign.name!r} and its {campaign.frames:,} frames?", abort=True, err=True
+            )
+        client.delete(campaign_id)
+
+
+def _pair(text: str, separator: str, advice: str) -> tuple[int, int]:
+    try:
+        first, second = map(int, text.split(separator))
+    except ValueError:
+        raise typer.BadParameter(advice) from None
+    return first, second
