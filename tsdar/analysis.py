@@ -3,34 +3,40 @@
 import dataclasses
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 
 import numpy as np
 
+from tsdar.chart import FRAMES_PER_ROUTE, Chart, Pair
 from tsdar.errors import InputError, TooLittleData
 from tsdar.features import Dihedrals, FeatureSet
 from tsdar.findings import Analysis, Findings, FoundFrame, FoundTransitionState, Overview, TrainingSettings
 from tsdar.fit_result import FitResult
 from tsdar.fitting import fit
 from tsdar.frontier import Frontier
+from tsdar.identity import number_to_keep
 from tsdar.microstates import Microstates
-from tsdar.pieces import FrameId, Piece, Stretch, best_spacing, stratified_sample, stretches
+from tsdar.pieces import Piece, Stretch, best_spacing, stratified_sample, stretches
+from tsdar.policies import refine
+from tsdar.verification import apart_in_time
 
 REPORTED_FRAMES = 20  # per transition state
 RANKED_FRAMES = 300  # of which the reported ones are the best that are distinct
-NEIGHBOUR_FRAMES = 10  # frames of one segment that are closer than this are not distinct
+CHARTED_FRAMES = 20_000
 OVERVIEW_FRAMES = 4000
 LATEST_WALKS = 500  # whose frames help to size the microstates
 
 
 def analyse(
-    new: Iterable[Piece], kept: Iterable[Piece], previous: Frontier | None, settings: TrainingSettings
+    new: Iterable[Piece], kept: Iterable[Piece], earlier: Analysis | None, settings: TrainingSettings
 ) -> tuple[Analysis, list[Piece]]:
     """`new` is all that has arrived since the previous round, and `kept` is that round's sample.
 
     `new` is read twice, and need not fit in memory. Also returns the sample, for the next round to keep.
     """
     rng = np.random.default_rng(settings.random_seed)
+    previous = earlier.frontier if earlier else None
     strata_of = previous.microstates.assign if previous else lambda starts: np.zeros(len(starts))
     walked: deque[np.ndarray] = deque(maxlen=LATEST_WALKS)
     pieces = stratified_sample(chain(kept, _dynamics(new, walked)), settings.max_frames, strata_of, rng)
@@ -39,6 +45,10 @@ def analyse(
     trajectories = [stretch.features() for stretch in sample]
 
     result, notes = _train(trajectories, spacing, previous, settings, int(rng.integers(2**31)))
+    if result and earlier and earlier.bottoms is not None and settings.n_states is None:
+        result = _keeping_identities(
+            result, trajectories, sample, earlier, settings, int(rng.integers(2**31))
+        )
     notes += _spacing_notes(pieces, spacing)
     saved_model = dataclasses.replace(result.model, features=settings.features).to_bytes() if result else None
 
@@ -46,12 +56,18 @@ def analyse(
     frontier = Frontier(microstates=microstates, saved_model=saved_model)
     frontier = (frontier.inherit(previous) if previous else frontier).absorb(new)
 
-    findings = (
-        _findings(result, sample, frontier.microstates, spacing, notes) if result else Findings(notes=notes)
-    )
+    findings, bottoms, chart = Findings(notes=notes), None, None
+    if result:
+        passes = _passes(result, trajectories, frontier.microstates)
+        findings = _findings(result, sample, passes, spacing, notes)
+        bottoms = _features_at(trajectories, result.representatives())
+        chart = _chart(frontier, trajectories, bottoms, passes, rng)
     overview = _overview(frontier, trajectories, settings.features, rng)
     keys = [piece.key for piece in pieces]
-    return Analysis(frontier=frontier, findings=findings, overview=overview, sample=keys), pieces
+    analysis = Analysis(
+        frontier=frontier, findings=findings, overview=overview, sample=keys, bottoms=bottoms, chart=chart
+    )
+    return analysis, pieces
 
 
 def _dynamics(pieces: Iterable[Piece], walked: deque[np.ndarray]) -> Iterator[Piece]:
@@ -98,21 +114,58 @@ def _train(
     return None, notes
 
 
+def _keeping_identities(
+    result: FitResult,
+    trajectories: list[np.ndarray],
+    sample: list[Stretch],
+    earlier: Analysis,
+    settings: TrainingSettings,
+    random_seed: int,
+) -> FitResult:
+    assert earlier.bottoms is not None
+
+    def was_known(state: int) -> int:
+        early = (
+            s for s, stretch in zip(result.states, sample, strict=True) if stretch.pieces[0].segment < since
+        )
+        return sum(int((states == state).sum()) for states in early)
+
+    since = settings.measured_from or 0
+    count = number_to_keep(result, earlier.bottoms, was_known if since else None)
+    if count != result.n_states:
+        with suppress(InputError):  # the data no longer holds that many
+            kept = fit(trajectories, result.lag, count, random_seed, warm_start=earlier.frontier.model)
+            said = f"The states of the last round were kept: this round's data alone would give {result.n_states}."
+            return dataclasses.replace(kept, notes=[said, *kept.notes])
+    return result
+
+
+def _features_at(trajectories: list[np.ndarray], rows: np.ndarray) -> np.ndarray:
+    return np.stack([trajectories[trajectory][row] for trajectory, row in rows.tolist()])
+
+
+def _passes(
+    result: FitResult, trajectories: list[np.ndarray], microstates: Microstates
+) -> dict[Pair, np.ndarray]:
+    """For each pair, rows of (trajectory, frame) on the low parts of its ridge, best first."""
+    passes = {}
+    for pair, rows in result.transition_states(count=RANKED_FRAMES).items():
+        if len(rows):
+            points = _features_at(trajectories, rows)
+            # A walker that stands still leaves the same structure under several frame numbers.
+            firsts = np.sort(np.unique(points, axis=0, return_index=True)[1])
+            passes[pair] = rows[firsts[microstates.low_lying(microstates.assign(points[firsts]))]]
+    return passes
+
+
 def _findings(
-    result: FitResult, sample: list[Stretch], microstates: Microstates, spacing: int, notes: list[str]
+    result: FitResult, sample: list[Stretch], passes: dict[Pair, np.ndarray], spacing: int, notes: list[str]
 ) -> Findings:
+    scores = result.ood_scores
+
     def found(trajectory: int, row: int) -> FoundFrame:
         (segment, frame), whole = sample[trajectory].frame(row)
-        score = float(result.ood_scores[trajectory][row])
-        return FoundFrame(segment=segment, frame=frame, ood_score=score, whole=whole)
-
-    def at_the_passes(rows: np.ndarray) -> list[FoundFrame]:
-        features = {trajectory: sample[trajectory].features() for trajectory in set(rows[:, 0].tolist())}
-        points = np.stack([features[trajectory][row] for trajectory, row in rows.tolist()])
-        # A walker that stands still leaves the same structure under several frame numbers.
-        firsts = np.sort(np.unique(points, axis=0, return_index=True)[1])
-        low = microstates.low_lying(microstates.assign(points[firsts]))
-        return [found(*row) for row in rows[firsts[low]].tolist()]
+        return FoundFrame(segment=segment, frame=frame, ood_score=float(scores[trajectory][row]), whole=whole)
 
     return Findings(
         vamp2=result.vamp2,
@@ -122,25 +175,41 @@ def _findings(
         notes=[*notes, *result.notes],
         states=[found(*row) for row in result.representatives().tolist()],
         transition_states=[
-            FoundTransitionState(between=pair, frames=_distinct(at_the_passes(rows)))
-            for pair, rows in result.transition_states(count=RANKED_FRAMES).items()
-            if len(rows)
+            FoundTransitionState(between=pair, frames=_distinct([found(*row) for row in rows.tolist()]))
+            for pair, rows in passes.items()
         ],
     )
 
 
 def _distinct(ranked: list[FoundFrame]) -> list[FoundFrame]:
     """The best frames that are not neighbours in time; with their solvent, if any of them has it."""
-    reported: list[FoundFrame] = []
-    taken: list[FrameId] = []
-    for found in [found for found in ranked if found.whole] or ranked:
-        if not any(
-            found.segment == segment and abs(found.frame - frame) < NEIGHBOUR_FRAMES
-            for segment, frame in taken
-        ):
-            reported.append(found)
-            taken.append((found.segment, found.frame))
-    return reported[:REPORTED_FRAMES]
+    ranked = [found for found in ranked if found.whole] or ranked
+    return [ranked[row] for row in apart_in_time([(f.segment, f.frame) for f in ranked])[:REPORTED_FRAMES]]
+
+
+def _chart(
+    frontier: Frontier,
+    trajectories: list[np.ndarray],
+    bottoms: np.ndarray,
+    passes: dict[Pair, np.ndarray],
+    rng: np.random.Generator,
+) -> Chart | None:
+    """The ridges are drawn from the passes in the sample, and from the frames that refining would seed from."""
+    model, pool = frontier.model, frontier.candidates
+    if model is None or frontier.saved_model is None or not passes:
+        return None
+    ridges = {}
+    for pair, rows in passes.items():
+        points = _features_at(trajectories, rows)
+        high = model.score(points).ood >= model.ood_threshold
+        ridges[pair] = points[high] if high.sum() >= FRAMES_PER_ROUTE else points
+        if pool is not None:
+            seeds = {(seed.segment, seed.frame) for seed in refine(frontier, pair, RANKED_FRAMES, rng)}
+            drawn = [tuple(frame) in seeds for frame in pool.ids.tolist()]
+            ridges[pair] = np.concatenate([ridges[pair], pool.features[drawn]])
+    stride = -(-sum(map(len, trajectories)) // CHARTED_FRAMES)
+    frames = np.concatenate([each[index % stride :: stride] for index, each in enumerate(trajectories)])
+    return Chart.draw(frontier.saved_model, bottoms, frames, ridges)
 
 
 def _overview(

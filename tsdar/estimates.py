@@ -24,10 +24,18 @@ class Estimates(BaseModel):
     doubts: list[str] = []
 
     @property
+    def known(self) -> int:
+        """How many populations and passage times are not null."""
+        return sum(estimate is not None for estimate in self._wanted)
+
+    @property
+    def _wanted(self) -> list[Estimate | None]:
+        return [*self.populations, *(passage.mfpt_ps for passage in self.passages)]
+
+    @property
     def widest(self) -> float:
         """The largest ratio of an interval's ends, over populations and passage times. Infinite if one is null."""
-        wanted = [*self.populations, *(passage.mfpt_ps for passage in self.passages)]
-        return max((e.high / e.low if e and e.low > 0 else np.inf for e in wanted), default=np.inf)
+        return max((e.high / e.low if e and e.low > 0 else np.inf for e in self._wanted), default=np.inf)
 
 
 class Ensemble(Record):

@@ -3,6 +3,7 @@
 import numpy as np
 from pydantic import BaseModel
 
+from tsdar.chart import Chart
 from tsdar.estimates import Ensemble, Estimates
 from tsdar.features import FeatureSet
 from tsdar.frontier import Frontier
@@ -17,6 +18,7 @@ class TrainingSettings(Record):
     max_frames: int
     random_seed: int
     insist: bool = False  # whether too little data is an error, since no more will come
+    measured_from: int | None = None  # the segment at which measuring began
 
 
 class FoundFrame(BaseModel):
@@ -29,6 +31,7 @@ class FoundFrame(BaseModel):
 class FoundTransitionState(BaseModel):
     between: tuple[int, int]
     frames: list[FoundFrame]  # best first
+    crossings: int | None = None  # independent arrivals at the barrier, behind those frames
 
 
 class Findings(BaseModel):
@@ -57,3 +60,5 @@ class Analysis(Record):
     overview: Overview
     sample: list[FrameId]  # the keys of the pieces that it trained on
     ensemble: Ensemble | None = None
+    bottoms: np.ndarray | None = None  # (states, features)
+    chart: Chart | None = None

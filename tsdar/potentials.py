@@ -53,4 +53,19 @@ TWO_CHANNELS = Potential(
     frame_interval=0.02,
 )
 
-POTENTIALS = {"muller": MULLER}
+# Like a protein: a broad barrier, crossed only once a second coordinate, slower than a segment, has moved aside.
+BROAD = Potential(
+    terms=(
+        (-10.0, -1.0, 0.2, -0.06, -1.5, -0.5),
+        (-9.0, -1.0, 0.2, -0.06, 1.5, 0.5),
+        (1.0, 0.0, 0.0, 0.3, 0.0, 0.0),
+        (2.0, -2.0, 0.0, -0.5, 0.0, -0.5),
+    ),
+    walls=((-2.6, 2.6), (-2.6, 2.6)),
+    minima=((-1.495, -0.325), (1.495, 0.325)),
+    kT=1.0,
+    timestep=2e-3,
+    frame_interval=0.004,
+)
+
+POTENTIALS = {"muller": MULLER, "two-channels": TWO_CHANNELS, "broad": BROAD}

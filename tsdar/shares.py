@@ -1,5 +1,6 @@
 """How the budget is shared among a campaign's three jobs."""
 
+from dataclasses import dataclass
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -9,7 +10,23 @@ from tsdar.table import AUTO, Table
 
 USUAL = {"explore": 0.15, "refine": 0.2, "measure": 0.65}
 
+VERIFYING = 0.75  # of refining; its seeds get the rest
+# Sampling comes first. A small budget gives it more than its share, since there is nothing to measure until
+# the states are found, and a large one goes on with it later. In frames, and as a share of the budget:
+HEAD_START, MOST_OF_A_SMALL_BUDGET = (25_000, 100_000), 0.7
+
 Share = Annotated[Annotated[float, Field(ge=0, le=1, strict=True)] | None, AUTO]
+
+
+@dataclass(frozen=True)
+class Allowances:
+    """In frame intervals."""
+
+    head_start: int
+    sampling: int
+    verifying: int
+    measuring: int
+    most_measuring: int  # with what the other jobs leave
 
 
 class Shares(Table):
@@ -33,6 +50,17 @@ class Shares(Table):
             return given
         left = 1 - sum(share or 0 for _, share in self)
         return max(left, 0) * USUAL[job] / sum(USUAL[name] for name, share in self if share is None)
+
+    def allowances(self, budget: int) -> Allowances:
+        verifying, measuring = int(budget * VERIFYING * self.of("refine")), int(budget * self.of("measure"))
+        sampling = budget - verifying - measuring
+        most = HEAD_START[1] if self == Shares() else 0.8 * sampling
+        least = min(HEAD_START[0], MOST_OF_A_SMALL_BUDGET * budget, most)
+        head_start = int(min(max(0.8 * sampling if measuring else 0, least), HEAD_START[1]))
+        leftovers = measuring and self.measure is None
+        return Allowances(
+            head_start, sampling, verifying, measuring, budget - sampling if leftovers else measuring
+        )
 
     @property
     def refining_seeds(self) -> float | None:

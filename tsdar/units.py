@@ -10,6 +10,8 @@ from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
 from tsdar.errors import InputError
 
+GAS_CONSTANT = 0.008314462618  # kJ/mol/K
+
 _QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(.*)", re.ASCII | re.DOTALL)
 _LONGEST_QUANTITY = 64
 

@@ -1,13 +1,21 @@
 """The frames that averages and free-energy surfaces are taken over."""
 
+from contextlib import suppress
+
 from sqlalchemy.orm import Session
 
 from tsdar.estimates import Ensemble
+from tsdar_server import conclusions
+from tsdar_server.db import blobs
 from tsdar_server.db.tables import CampaignRow
-from tsdar_server.loop import rounds
+from tsdar_server.loop import rounds, walkers
 
 
 def ensemble(session: Session, campaign: CampaignRow) -> Ensemble | None:
     """Weighted by whichever method the results rest on, if any. None before there are states."""
-    last = rounds.latest(session, campaign, finished=True)
-    return rounds.analysis(session, campaign, last.number).ensemble if last else None
+    if (last := rounds.latest(session, campaign, finished=True)) is None:
+        return None
+    if conclusions.of(session, campaign, last.number).by_walkers:
+        with suppress(LookupError):
+            return Ensemble.unpack(blobs.get(session, campaign.id, walkers.ENSEMBLE))
+    return rounds.analysis(session, campaign, last.number).ensemble

@@ -1,34 +1,44 @@
-"""Assemble the results document from a campaign's latest finished round."""
+"""Assemble the results document from a campaign's latest finished round and its survey."""
 
+from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
+from itertools import permutations, takewhile
 from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from tsdar.conclusions import Barrier
+from tsdar.estimates import Estimates, Passage
 from tsdar.findings import Findings, FoundFrame
 from tsdar.plan import plan_dynamics
-from tsdar.results import Provenance, Results, State, Transition, TransitionFrame, TransitionState
-from tsdar.units import TIME, format_time
-from tsdar_server import campaigns, frames, progress, systems
-from tsdar_server.db.tables import CampaignRow, SegmentRow
-from tsdar_server.loop import rounds
-
-NOT_MEASURED = (
-    "Populations, passage times and barriers are null: this release does not reweight the frames, and a raw "
-    "count of adaptively sampled or biased ones is not an equilibrium average."
+from tsdar.results import (
+    Estimate,
+    Provenance,
+    Results,
+    State,
+    Transition,
+    TransitionFrame,
+    TransitionPath,
+    TransitionState,
 )
-NOT_VERIFIED = (
-    "Committors are null, and no frame is verified: no shots have been run from the reported frames."
+from tsdar.survey import ExamplePath
+from tsdar.units import GAS_CONSTANT, TIME, format_time
+from tsdar_server import campaigns, conclusions, frames, progress, systems
+from tsdar_server.db.tables import CampaignRow, RoundRow, SegmentRow
+from tsdar_server.loop import rounds, surveys
+
+NO_TEMPERATURE = (
+    "Barriers are null in kJ/mol because the temperature is not known. Give dynamics.temperature."
 )
 
 
 def results(session: Session, campaign: CampaignRow) -> Results:
     last = rounds.latest(session, campaign, finished=True)
-    findings = (
-        Findings.model_validate(last.findings) if last else Findings(notes=["No round has finished yet."])
-    )
+    concluded = conclusions.of(session, campaign)
+    findings, estimates, survey = concluded.findings, concluded.estimates, concluded.survey
+    kt = _kt_kj_mol(campaign)
     imported = select(SegmentRow).filter_by(campaign_id=campaign.id, kind="imported", status="finished")
     sources = {
         row.number: row.source for row in session.scalars(imported.order_by(SegmentRow.number)) if row.source
@@ -43,7 +53,9 @@ def results(session: Session, campaign: CampaignRow) -> Results:
         return fields
 
     notes = progress.setup_notes(campaign) + [note for source in sources.values() for note in source["notes"]]
-    notes += findings.notes + [NOT_MEASURED] + ([NOT_VERIFIED] if findings.transition_states else [])
+    notes += findings.notes + concluded.notes
+    if kt is None and any(passage.barrier_kt for passage in estimates.passages):
+        notes.append(NO_TEMPERATURE)
     if last and last.frames < campaign.frames:
         notes.append(f"The states come from the first {format_time(last.simulated_ps)}.")
     if campaign.failed_segments:
@@ -53,12 +65,17 @@ def results(session: Session, campaign: CampaignRow) -> Results:
     if campaign.error:
         notes.append(f"The campaign failed. {campaign.error}")
     features = campaigns.features_of(campaign)
-    pairs = [barrier.between for barrier in findings.transition_states]
+    populations = estimates.populations or [None] * len(findings.states)
+    passages = estimates.passages or [
+        Passage(source=i, target=j) for i, j in permutations(range(len(findings.states)), 2)
+    ]
     return Results(
         name=campaign.spec["name"],
         **campaigns.totals(campaign),
         rounds=last.number if last else 0,
         stop_reason=campaign.stop_reason,
+        spent_ps=_spent_ps(session, campaign),
+        convergence=concluded.checks,
         notes=notes,
         provenance=Provenance(
             settings=_settings_as_used(campaign, findings),
@@ -69,23 +86,102 @@ def results(session: Session, campaign: CampaignRow) -> Results:
             imported={number: source["file"]["name"] for number, source in sources.items()},
             versions=_versions(),
         ),
+        kt_kj_mol=kt,
         states=[
-            State(id=i, **reported(found, f"states/state-{i}")) for i, found in enumerate(findings.states)
+            State(id=i, population=populations[i], **reported(found, f"states/state-{i}"))
+            for i, found in enumerate(findings.states)
         ],
-        transitions=[Transition(source=i, target=j) for pair in pairs for i, j in (pair, pair[::-1])],
-        transition_states=[
-            TransitionState(
-                between=barrier.between,
-                frames=[
-                    TransitionFrame(
-                        **reported(found, "transition-states/ts-{}-{}-{:02d}".format(*barrier.between, rank))
-                    )
-                    for rank, found in enumerate(barrier.frames, 1)
-                ],
+        transitions=[
+            Transition(
+                source=p.source, target=p.target, mfpt_ps=p.mfpt_ps, barrier_kj_mol=_scaled(p.barrier_kt, kt)
             )
-            for barrier in findings.transition_states
+            for p in passages
+        ],
+        transition_states=[
+            _transition_state(barrier, survey.paths if survey else [], reported)
+            for barrier in concluded.barriers
+        ],
+        profiles=estimates.profiles,
+        markov_model=findings.estimates and findings.estimates.markov_model,
+    )
+
+
+def history(session: Session, campaign: CampaignRow) -> list[tuple[float, Estimates]]:
+    """The estimates for today's states as they stood, by simulated time, from the method that gives them now."""
+    concluded = conclusions.of(session, campaign)
+    if concluded.survey and concluded.by_walkers:
+        return concluded.survey.history
+    query = select(RoundRow).filter_by(campaign_id=campaign.id, model_version=campaign.model_version)
+    query = query.where(RoundRow.finished_at.is_not(None)).order_by(RoundRow.number.desc())
+    found = [
+        (row.simulated_ps, rounds.findings(row))
+        for row in session.scalars(query.limit(conclusions.EARLIER_ROUNDS))
+    ]
+    alike = takewhile(lambda each: len(each[1].states) == len(concluded.findings.states), found)
+    return [(time_ps, findings.estimates) for time_ps, findings in alike if findings.estimates][::-1]
+
+
+def _transition_state(
+    barrier: Barrier, paths: list[ExamplePath], reported: Callable[[FoundFrame, str], dict[str, Any]]
+) -> TransitionState:
+    name = "{}-{}".format(*barrier.pair)
+    return TransitionState(
+        between=barrier.pair,
+        committor=barrier.mean,
+        committor_spread=barrier.spread,
+        committor_histogram=list(barrier.histogram),
+        ensemble_verified=barrier.ensemble_verified,
+        boltzmann_weighted=barrier.weighted,
+        crossings=barrier.crossings,
+        frames=[
+            TransitionFrame(
+                committor=frame.committor,
+                verified=frame.verified,
+                **reported(frame.found, f"transition-states/ts-{name}-{rank:02d}"),
+            )
+            for rank, frame in enumerate(barrier.frames, 1)
+        ],
+        paths=[
+            TransitionPath(
+                segment=path.segment,
+                duration_ps=path.duration_ps,
+                trajectory=f"paths/path-{name}-{rank:02d}.xtc",
+            )
+            for rank, path in enumerate((path for path in paths if path.pair == barrier.pair), 1)
         ],
     )
+
+
+def _kt_kj_mol(campaign: CampaignRow) -> float | None:
+    """A model potential's unit of energy is written kJ/mol. Imports have no default temperature."""
+    dynamics = campaigns.spec_of(campaign).dynamics
+    if campaign.system and campaign.system.traits:
+        traits = systems.traits(campaign.system)
+        if traits.settings.model:
+            return traits.settings.kT
+        if campaign.equilibration:
+            return GAS_CONSTANT * (plan_dynamics(dynamics, traits).temperature or 0)
+    return dynamics.temperature and GAS_CONSTANT * dynamics.temperature
+
+
+def _scaled(estimate: Estimate | None, factor: float | None) -> Estimate | None:
+    if estimate is None or factor is None:
+        return None
+    return estimate.model_copy(
+        update={end: factor * getattr(estimate, end) for end in ("value", "low", "high")}
+    )
+
+
+def _spent_ps(session: Session, campaign: CampaignRow) -> dict[str, float]:
+    """Tasks that are under way count with all that was set aside for them."""
+    survey = surveys.stored(session, campaign)
+    verifying, measuring = (survey.spent[job] if survey else 0 for job in ("refine", "measure"))
+    spent = {
+        "sampling": campaign.planned_frames - verifying - measuring,
+        "verifying": verifying,
+        "measuring": measuring,
+    }
+    return {job: campaigns.time_ps(campaign, frames) for job, frames in spent.items()}
 
 
 def _settings_as_used(campaign: CampaignRow, findings: Findings) -> dict[str, Any]:

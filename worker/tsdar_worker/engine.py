@@ -11,12 +11,12 @@ import openmm
 from openmm.app.internal.unitcell import reducePeriodicBoxVectors
 
 from tsdar.plan import Dynamics
+from tsdar.units import GAS_CONSTANT
 from tsdar_worker.messages import Snapshot
 from tsdar_worker.model_potential import reflecting_brownian_integrator
 from tsdar_worker.platforms import Choice, fastest_platform
 from tsdar_worker.prepared import PreparedSystem
 
-GAS_CONSTANT = 0.008314462618  # kJ/mol/K
 # Any frequency gives the same ensemble. OpenMM's 25 costs 7% more, which pays only while the density settles.
 STEPS_PER_VOLUME_MOVE, WHILE_SETTLING = 100, 25
 UNINTERRUPTED_S = 0.2
@@ -73,6 +73,11 @@ class Engine:
         if snapshot.box is not None:
             self._context.setPeriodicBoxVectors(*reducePeriodicBoxVectors(snapshot.box.tolist()))
         self._context.setPositions(np.asarray(snapshot.positions, np.float64))
+
+    def constrained(self, snapshot: Snapshot) -> Snapshot:
+        self.place(snapshot)
+        self._constrain()
+        return self._snapshot()
 
     def draw_velocities(self, random_seed: int) -> None:
         assert self._context is not None

@@ -7,14 +7,15 @@ from those taken so far. So a random seed repeats a run, whichever slot finishes
 import time
 from dataclasses import dataclass
 
-from sqlalchemy import select
+from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
-from tsdar_server import campaigns
+from tsdar_server import mechanisms
 from tsdar_server.db.tables import CampaignRow, TaskRow
-from tsdar_server.loop import bundles, rounds, setup
+from tsdar_server.loop import bundles, jobs, rounds, setup, stopping
 from tsdar_server.loop.frontiers import Frontiers
 from tsdar_server.loop.pace import Pace, pace_of
+from tsdar_worker.messages import DYNAMICS
 
 OVERDUE_S = 30
 
@@ -26,6 +27,7 @@ class Capacity:
 
 
 def advance(session: Session, campaign: CampaignRow, capacity: Capacity, frontiers: Frontiers) -> None:
+    stopping.keep_time(campaign)
     if not setup.ready(session, campaign, capacity.slots):
         return
     pace = pace_of(campaign, capacity.slots)
@@ -33,60 +35,71 @@ def advance(session: Session, campaign: CampaignRow, capacity: Capacity, frontie
         rounds.start(session, campaign, delay=0)
 
     while _keep_slots_fed(session, campaign, pace, frontiers):
-        awaited = _awaited(session, campaign)
-        if not awaited:
-            _conclude(session, campaign)
-            return
-        if (result := _next_result(awaited, capacity.since)) is None:
+        if session.scalar(_awaited(campaign).limit(1)) is None:
+            if _conclude(session, campaign, pace):
+                return
+            continue
+        if (result := _next_result(session, campaign, capacity.since)) is None:
             return
         campaign.taken += 1
-        campaign.taken_frames += result.frames
         result.position = campaign.taken
-        bundles.retry_failures(session, campaign, result, frontiers)
+        if result.kind in ("shoot", "survey"):
+            jobs.take(session, campaign, result)
+        else:
+            campaign.taken_frames += result.frames
+            bundles.retry_failures(session, campaign, result, frontiers)
         if campaign.status != "running":
             return
-        if pace and rounds.due(session, campaign, pace):
-            rounds.start(session, campaign, pace.analysis_delay(campaign.segments))
+        stopping.check_convergence(session, campaign)
+        if pace and rounds.due(session, campaign, pace, frontiers.current(session, campaign)):
+            awaited = rounds.ends_head_start(session, campaign)
+            rounds.start(session, campaign, delay=0 if awaited else pace.analysis_delay(campaign.segments))
 
 
 def _keep_slots_fed(session: Session, campaign: CampaignRow, pace: Pace | None, frontiers: Frontiers) -> bool:
-    """Seed bundles until enough are under way. False if the next must wait for its round's analysis."""
+    """Launch tasks until enough are under way. False if the next must wait for its round's analysis."""
     if pace is None:
         return True
-    under_way = sum(task.kind == "simulate" for task in _awaited(session, campaign))
-    while under_way < pace.bundles_under_way and campaign.planned_frames < pace.budget_frames:
+    counted = (
+        _awaited(campaign).where(TaskRow.kind.in_(DYNAMICS)).with_only_columns(func.count()).order_by(None)
+    )
+    under_way = session.scalars(counted).one()
+    while under_way < pace.bundles_under_way and stopping.reason(campaign, pace) is None:
         if not rounds.adopt(session, campaign):
             return False
-        bundles.seed(session, campaign, pace, frontiers.current(session, campaign))
+        if not jobs.launch_next(
+            session, campaign, pace, frontiers.current(session, campaign), idle=not under_way
+        ):
+            break
         under_way += 1
     return True
 
 
-def _awaited(session: Session, campaign: CampaignRow) -> list[TaskRow]:
-    """The bundles and imports that have not been taken in yet, in order."""
+def _awaited(campaign: CampaignRow) -> Select:
+    """The dynamics and imports that have not been taken in yet, in order."""
     query = select(TaskRow).filter_by(campaign_id=campaign.id, position=None)
-    return list(
-        session.scalars(query.where(TaskRow.first_segment.is_not(None)).order_by(TaskRow.first_segment))
-    )
+    return query.where(TaskRow.first_segment.is_not(None)).order_by(TaskRow.first_segment)
 
 
-def _next_result(awaited: list[TaskRow], since: float) -> TaskRow | None:
-    """The oldest bundle, if it has ended. One that is overdue is passed over, and no one waits for an import."""
-    behind_a_bundle = False
-    for task in awaited:
-        if task.finished_at is None:
-            behind_a_bundle |= task.kind == "simulate"
-        elif not behind_a_bundle or time.time() > max(task.finished_at, since) + OVERDUE_S:
-            return task
-    return None
+def _next_result(session: Session, campaign: CampaignRow, since: float) -> TaskRow | None:
+    """The oldest task, if it has ended. One that is overdue is passed over, and no one waits for an import."""
+    awaited = _awaited(campaign).limit(1)
+    if (ended := session.scalar(awaited.where(TaskRow.finished_at.is_not(None)))) is None:
+        return None
+    before_it = awaited.where(TaskRow.kind.in_(DYNAMICS), TaskRow.first_segment < ended.first_segment)
+    overdue = time.time() > max(ended.finished_at, since) + OVERDUE_S
+    return ended if overdue or session.scalar(before_it) is None else None
 
 
-def _conclude(session: Session, campaign: CampaignRow) -> None:
-    """With the budget spent and every result in, analyse all of it once, then finish."""
+def _conclude(session: Session, campaign: CampaignRow, pace: Pace | None) -> bool:
+    """With every result in, analyse all of it once, then finish. False if that shows that there is more to do."""
     if not rounds.adopt(session, campaign, at_once=True):
-        return
+        return True
     if rounds.unanalysed_frames(session, campaign):
         rounds.start(session, campaign, delay=0)
-    else:
-        campaign.status = "finished"
-        campaign.stop_reason = "budget" if campaigns.spec_of(campaign).sampling.budget else "analysed"
+        return True
+    jobs.conclude(session, campaign)
+    stopping.confirm(session, campaign)
+    if (why := stopping.reason(campaign, pace)) and mechanisms.settled(session, campaign):
+        stopping.finish(campaign, why)
+    return why is not None

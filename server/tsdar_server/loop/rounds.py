@@ -1,19 +1,28 @@
 """Rounds: when to retrain, on what, and from which segment on the new model seeds."""
 
+from contextlib import suppress
+
 import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from tsdar.findings import Analysis, TrainingSettings
+from tsdar.chart import Chart
+from tsdar.findings import Analysis, Findings, TrainingSettings
+from tsdar.frontier import Frontier
+from tsdar.shares import Allowances, Shares
+from tsdar.trained_model import TrainedModel
 from tsdar_server import campaigns, systems
 from tsdar_server.db import blobs, pieces
 from tsdar_server.db.tables import CampaignRow, RoundRow, TaskRow
+from tsdar_server.loop import lineage
 from tsdar_server.loop.pace import Pace
 from tsdar_worker.messages import AnalyseOrder, Failure
 
 # The training sample: small while slots wait for it, and all that fits where analysis is the only job.
 SAMPLE_FRAMES, SAMPLE_BYTES = 100_000, 256 * 2**20
 ANALYSIS_ONLY_BYTES = 2 * 2**30
+SURPRISING_VISITS, SURPRISING_GROWTH = 40, 5  # the growth is beyond that of all the data
+LEAST_GROWTH = 0.1
 
 
 def latest(session: Session, campaign: CampaignRow, finished: bool = False) -> RoundRow | None:
@@ -30,6 +39,35 @@ def saved_model(session: Session, campaign: CampaignRow, number: int) -> bytes |
         return blobs.get(session, campaign.id, f"model-{number}")
     except LookupError:
         return None
+
+
+def adopted(session: Session, campaign: CampaignRow) -> RoundRow:
+    return session.get_one(RoundRow, (campaign.id, campaign.round))
+
+
+def findings(row: RoundRow) -> Findings:
+    return Findings.model_validate(row.findings)
+
+
+def model(session: Session, campaign: CampaignRow, number: int) -> TrainedModel | None:
+    saved = saved_model(session, campaign, number)
+    return TrainedModel.from_bytes(saved) if saved else None
+
+
+def chart(session: Session, campaign: CampaignRow, number: int) -> Chart | None:
+    try:
+        return Chart.unpack(blobs.get(session, campaign.id, f"chart-{number}"))
+    except LookupError:
+        return None
+
+
+def allowances_of(campaign: CampaignRow) -> Allowances:
+    """Plain dynamics is a baseline, so it measures only if it is told to."""
+    sampling = campaigns.spec_of(campaign).sampling
+    shares = sampling.shares
+    if sampling.policy == "plain" and shares == Shares():
+        shares = Shares(measure=0.0, explore=0.8)
+    return shares.allowances(campaigns.schedule_of(campaign).budget_frames)
 
 
 def model_for_solvent(session: Session, campaign: CampaignRow, number: int) -> bytes | None:
@@ -50,16 +88,38 @@ def unanalysed_frames(session: Session, campaign: CampaignRow) -> int:
     return campaign.taken_frames - (last.frames if last else 0)
 
 
-def due(session: Session, campaign: CampaignRow, pace: Pace) -> bool:
+def due(session: Session, campaign: CampaignRow, pace: Pace, frontier: Frontier | None) -> bool:
     """Retraining is dear, so it waits for the data to grow: but by no more than a sample, to stay bounded."""
     last = latest(session, campaign)
     if last is not None and last.number != campaign.round:
         return False
     analysed = last.frames if last else 0
     gap = min(pace.frames_between_rounds(analysed), _sample_frames(campaign))
+    if ends_head_start(session, campaign):
+        gap = 0
+    elif frontier and _surprised(session, campaign, frontier):
+        gap = min(gap, analysed * LEAST_GROWTH)
     # So near the end, a new model would seed too little to pay for itself. The last round follows anyway.
     worthwhile = pace.budget_frames - campaign.planned_frames > gap / 2
     return worthwhile and campaign.taken_frames - analysed >= gap
+
+
+def ends_head_start(session: Session, campaign: CampaignRow) -> bool:
+    """Whether shots and flat walkers are waiting for the next round's chart."""
+    last = latest(session, campaign)
+    return (last.frames if last else 0) < allowances_of(campaign).head_start <= campaign.taken_frames
+
+
+def _surprised(session: Session, campaign: CampaignRow, frontier: Frontier) -> bool:
+    """Whether frames have piled up in a microstate that was empty, or nearly, at the last round: a new basin."""
+    now, before = frontier.microstates.visits, np.ones(len(frontier.microstates.visits))
+    with suppress(LookupError):
+        seen = np.frombuffer(blobs.get(session, campaign.id, "visits"))
+        before[: len(seen)] += seen
+        return bool(
+            (now >= np.maximum(SURPRISING_VISITS, SURPRISING_GROWTH * before * now.sum() / seen.sum())).any()
+        )
+    return False
 
 
 def start(session: Session, campaign: CampaignRow, delay: int) -> None:
@@ -74,7 +134,14 @@ def start(session: Session, campaign: CampaignRow, delay: int) -> None:
         simulated_ps=campaigns.time_ps(campaign, campaign.taken_frames + campaign.skipped_frames),
         first_segment=campaign.segments + delay,
     )
-    session.add_all([new, TaskRow(kind="analyse", campaign=campaign, details={"round": new.number})])
+    details = {"round": new.number, "measured_from": _measured_from(session, campaign)}
+    session.add_all([new, TaskRow(kind="analyse", campaign=campaign, details=details)])
+
+
+def _measured_from(session: Session, campaign: CampaignRow) -> int | None:
+    """The segment at which measuring began, if it has: from then on the states are held."""
+    first = select(TaskRow.first_segment).filter_by(campaign_id=campaign.id, kind="survey")
+    return session.scalar(first.order_by(TaskRow.first_segment).limit(1))
 
 
 def adopt(session: Session, campaign: CampaignRow, at_once: bool = False) -> bool:
@@ -108,6 +175,7 @@ def order(session: Session, task: TaskRow, campaign: CampaignRow) -> AnalyseOrde
             random_seed=int(
                 np.random.default_rng([spec.sampling.random_seed or 0, this.number, 1]).integers(2**31)
             ),
+            measured_from=task.details.get("measured_from"),
             insist=spec.sampling.budget == 0 and bool(spec.model.lag or spec.model.n_states),
         ),
     )
@@ -116,7 +184,19 @@ def order(session: Session, task: TaskRow, campaign: CampaignRow) -> AnalyseOrde
 def commit(session: Session, task: TaskRow, campaign: CampaignRow, result: bytes) -> None:
     this = session.get_one(RoundRow, (campaign.id, task.details["round"]))
     analysed = Analysis.unpack(result)
-    this.findings = analysed.findings.model_dump(mode="json")
+    found = analysed.findings
+    if analysed.chart:
+        blobs.put(session, campaign.id, f"chart-{this.number}", analysed.chart.pack())
+        for barrier in found.transition_states:
+            origins = (
+                lineage.last_in_a_core(session, campaign, analysed.chart, (f.segment, f.frame))
+                for f in barrier.frames
+            )
+            barrier.crossings = len(set(origins))
+    this.findings = found.model_dump(mode="json")
+    blobs.replace(
+        session, campaign.id, "visits", analysed.frontier.microstates.visits.astype(float).tobytes()
+    )
     this.seconds, this.finished_at = task.seconds, task.finished_at
     blobs.put(session, campaign.id, _blob(this.number), result)
     blobs.put(session, campaign.id, f"model-{this.number}", analysed.frontier.saved_model or b"")

@@ -58,7 +58,7 @@ def run(job: "Job", packed_order: bytes) -> Analysis:
     analysis, _samples[cache_key] = analyse(
         new=_Stream(job, order.campaign_id, order.new, alive),
         kept=_Stream(job, order.campaign_id, sorted(previous.sample) if previous else [], alive),
-        previous=previous.frontier if previous else None,
+        earlier=previous,
         settings=order.settings,
     )
     if len(_samples) > CACHED_CAMPAIGNS:

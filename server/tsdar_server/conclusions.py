@@ -1,0 +1,36 @@
+"""Gather what a round and the survey say of a campaign."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from tsdar.conclusions import Conclusions
+from tsdar.findings import Findings
+from tsdar_server import campaigns
+from tsdar_server.db.tables import CampaignRow, RoundRow
+from tsdar_server.loop import rounds, surveys
+
+EARLIER_ROUNDS = 30
+
+
+def of(session: Session, campaign: CampaignRow, number: int | None = None) -> Conclusions:
+    """By this round, or the latest that has finished."""
+    row = (
+        session.get_one(RoundRow, (campaign.id, number))
+        if number
+        else rounds.latest(session, campaign, finished=True)
+    )
+    sampling = campaigns.spec_of(campaign).sampling
+    schedule = campaigns.schedule_of(campaign) if sampling.budget and campaign.equilibration else None
+    allowances = rounds.allowances_of(campaign) if schedule else None
+    if row is None:
+        return Conclusions(Findings(notes=["No round has finished yet."]), None, [], schedule, allowances)
+    earlier = select(RoundRow.frames, RoundRow.findings["states"]).filter_by(
+        campaign_id=campaign.id, model_version=row.model_version
+    )
+    earlier = (
+        earlier.where(RoundRow.number <= row.number).order_by(RoundRow.number.desc()).limit(EARLIER_ROUNDS)
+    )
+    history = [(frames, len(states)) for frames, states in session.execute(earlier)][::-1]
+    return Conclusions(
+        rounds.findings(row), surveys.of_round(session, campaign, row.number), history, schedule, allowances
+    )

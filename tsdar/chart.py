@@ -1,0 +1,155 @@
+"""A chart of the states and the routes between them: the cores that stop shots, and the bins of flat walkers.
+
+The network tells which side of a barrier a frame is on, but squeezes each basin to a point. So the climb is
+measured along *legs*: straight coordinates that are 0 at a state's bottom and 1 at one of its transition states.
+"""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from tsdar.clustering import squared_distances
+from tsdar.records import Record
+from tsdar.trained_model import TrainedModel
+
+LEVELS = 24  # bins along a leg
+CREST_LEVELS = 2  # and beyond them, for frames that the network puts more than halfway to the barrier
+BINS_PER_LEG = LEVELS + CREST_LEVELS
+CORE_LEVELS = 6
+WIDE_CORE_LEVELS = 12  # no result may depend on which of the two cores is used
+ROUTES_PER_PAIR = 3
+FRAMES_PER_ROUTE = 3
+SAME_ROUTE = 0.45  # frames of a ridge are on one route if linked by steps of this share of their climb
+SHRINKAGE = 0.05
+
+Pair = tuple[int, int]
+
+
+class Chart(Record):
+    """Route r has legs 2r and 2r + 1: up from its first state, and up from its second."""
+
+    saved_model: bytes
+    bottoms: np.ndarray  # (states, features)
+    routes: list[Pair]
+    directions: np.ndarray  # (components, legs)
+    offsets: np.ndarray  # (legs,)
+
+    @classmethod
+    def draw(
+        cls, saved_model: bytes, bottoms: np.ndarray, frames: np.ndarray, ridges: Mapping[Pair, np.ndarray]
+    ) -> "Chart | None":
+        """From the features of any frames, and of some on each barrier. None unless every state has a leg."""
+        model = TrainedModel.from_bytes(saved_model)
+        points, origins = model.components(frames), model.components(bottoms).astype(float)
+        scores = model.score_components(points)
+        routes, directions = [], []
+        for pair, ridge in ridges.items():
+            for top in _separate_routes(model.components(ridge), origins[list(pair)]):
+                routes.append(pair)
+                for state in pair:
+                    basin = points[(scores.states == state) & (scores.ood < model.ood_threshold)]
+                    directions.append(_discriminant(basin, origins[state], top))
+        if len(np.unique(routes)) < model.n_states:
+            return None
+        offsets = -(origins[np.ravel(routes)] * directions).sum(axis=1)
+        return cls(
+            saved_model=saved_model,
+            bottoms=bottoms,
+            routes=routes,
+            directions=np.transpose(directions),
+            offsets=offsets,
+        )
+
+    @cached_property
+    def model(self) -> TrainedModel:
+        return TrainedModel.from_bytes(self.saved_model)
+
+    @property
+    def n_states(self) -> int:
+        return len(self.bottoms)
+
+    @property
+    def n_bins(self) -> int:
+        return len(self.offsets) * BINS_PER_LEG
+
+    @property
+    def pairs(self) -> list[Pair]:
+        return list(dict.fromkeys(self.routes))
+
+    @cached_property
+    def state_of_bin(self) -> np.ndarray:
+        return np.repeat(np.ravel(self.routes), BINS_PER_LEG)
+
+    def cores(self, levels: int = CORE_LEVELS) -> np.ndarray:
+        """For each bin, the state whose core it is in, or −1."""
+        return np.where(np.arange(self.n_bins) % BINS_PER_LEG < levels, self.state_of_bin, -1)
+
+    def along(self, route: int) -> np.ndarray:
+        """A route's bins in order, from the bottom of its first state to that of its second."""
+        up = 2 * route * BINS_PER_LEG + np.arange(BINS_PER_LEG)
+        return np.concatenate([up, up[::-1] + BINS_PER_LEG])
+
+    def progress(self, features: np.ndarray) -> np.ndarray:
+        """(frames, legs)."""
+        return self.model.components(features) @ self.directions + self.offsets
+
+    def locate(self, features: np.ndarray) -> np.ndarray:
+        """Each frame's bin: on whichever leg of its state it has climbed furthest."""
+        components = self.model.components(features)
+        scores = self.model.score_components(components)
+        progress = components @ self.directions + self.offsets + self._other_states_legs[scores.states]
+        # The angle from its own centre, as a share of the way to the barrier.
+        angle = np.arccos(1 - scores.ood) / self._half_angles[scores.pairs[:, 0], scores.pairs[:, 1]]
+        linear = np.minimum(np.maximum(progress.max(axis=1) * LEVELS, 0), LEVELS - 1)
+        levels = np.where(angle > 0.5, LEVELS + (angle > 0.75), linear)
+        return progress.argmax(axis=1) * BINS_PER_LEG + levels.astype(np.intp)
+
+    def core_of(self, features: np.ndarray) -> int:
+        """The core that one frame is in, or −1. Shots ask often, and the legs alone can usually say no."""
+        progress = self.progress(features[None])[0] + self._other_states_legs
+        if progress.max(axis=1).min() * LEVELS >= CORE_LEVELS:
+            return -1
+        return int(self.cores()[self.locate(features[None])[0]])
+
+    def has_the_states_of(self, model: TrainedModel | None) -> bool:
+        return (
+            model is not None
+            and model.n_features == self.model.n_features
+            and model.score(self.bottoms).states.tolist() == list(range(model.n_states))
+        )
+
+    @cached_property
+    def _other_states_legs(self) -> np.ndarray:
+        return np.where(np.arange(self.n_states)[:, None] == np.ravel(self.routes), 0, -np.inf)
+
+    @cached_property
+    def _half_angles(self) -> np.ndarray:
+        return np.arccos(np.clip(self.model.centres @ self.model.centres.T, -1, 1)) / 2
+
+
+def _separate_routes(ridge: np.ndarray, bottoms: np.ndarray) -> list[np.ndarray]:
+    """A barrier's frames, split where they do not join up. The largest groups come first."""
+    if not len(ridge):
+        return []
+    climb = np.median(squared_distances(ridge, bottoms.astype(ridge.dtype)).min(axis=1))
+    _, groups = connected_components(squared_distances(ridge, ridge) <= SAME_ROUTE**2 * climb, directed=False)
+    sizes = np.bincount(groups)
+    largest = [group for group in np.argsort(-sizes, kind="stable") if sizes[group] >= FRAMES_PER_ROUTE]
+    # In many dimensions nothing joins up.
+    if sizes[largest[:ROUTES_PER_PAIR]].sum() < len(ridge) / 2:
+        return [ridge]
+    return [ridge[groups == group] for group in largest[:ROUTES_PER_PAIR]]
+
+
+def _discriminant(basin: np.ndarray, bottom: np.ndarray, top: np.ndarray) -> np.ndarray:
+    """Fisher's direction, which ignores whatever moves freely in the basin or along the ridge."""
+    climb = top.mean(axis=0) - bottom
+    scatter = sum(
+        deviations.T @ deviations / max(len(deviations), 1)
+        for deviations in (basin - bottom, top - top.mean(axis=0))
+    ) + np.zeros((len(bottom), len(bottom)))
+    ridge = SHRINKAGE * np.trace(scatter) / len(bottom) + 1e-9
+    direction = np.linalg.solve(scatter + ridge * np.eye(len(bottom)), climb)
+    return direction / max(direction @ climb, 1e-12)

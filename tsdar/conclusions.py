@@ -1,0 +1,236 @@
+"""What a campaign has shown: the estimates and frames to report, and what has converged."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from tsdar import committors, verification
+from tsdar.chart import Pair
+from tsdar.committors import HOPELESS, Outcomes
+from tsdar.estimates import Estimates
+from tsdar.findings import Findings, FoundFrame
+from tsdar.plan import Schedule
+from tsdar.results import Check, Committor, Estimate
+from tsdar.shares import Allowances
+from tsdar.survey import Survey
+from tsdar.units import format_time
+from tsdar.verification import FIRST_SHOTS, Trial
+
+MOST_FRAMES, USUAL_FRAMES = 100, 20  # for each pair: verified ones, and any
+FEWEST_WEIGHTED = 10  # verified frames, for the report to hold Boltzmann-weighted ones alone
+# To have converged:
+FEWEST_VERIFIED, FEWEST_CROSSINGS = 20, 5
+WIDEST = 2.0  # the ratio of an interval's ends
+MATTERS = 0.5  # the attention that flat walkers give a pair
+
+MORE = "Extend the budget."
+
+
+@dataclass(frozen=True)
+class Frame:
+    found: FoundFrame
+    committor: Committor | None = None
+    verified: bool = False
+
+
+@dataclass(frozen=True)
+class Barrier:
+    pair: Pair
+    frames: list[Frame]  # best first
+    crossings: int | None
+    weighted: bool = False
+    tried: int = 0
+    mean: Estimate | None = None
+    spread: Estimate | None = None
+    histogram: tuple[int, ...] = ()
+
+    @property
+    def verified(self) -> int:
+        return sum(frame.verified for frame in self.frames)
+
+    @property
+    def ensemble_verified(self) -> bool:
+        return bool(self.mean and self.spread and committors.ensemble_passes(self.mean, self.spread))
+
+
+@dataclass(frozen=True)
+class Conclusions:
+    findings: Findings
+    survey: Survey | None
+    history: list[tuple[int, int]]  # each round's frames and number of states
+    schedule: Schedule | None  # None where nothing is simulated
+    allowances: Allowances | None
+
+    @cached_property
+    def by_walkers(self) -> bool:
+        """Whether the estimates are the flat walkers': those that say most, and of those the more precise."""
+        walked, markov = self.survey and self.survey.estimates, self.findings.estimates
+        if not walked or not markov:
+            return bool(walked)
+        return (walked.known, -walked.widest) >= (markov.known, -markov.widest)
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        return (
+            self.survey.estimates if self.survey and self.by_walkers else self.findings.estimates
+        ) or Estimates()
+
+    @cached_property
+    def barriers(self) -> list[Barrier]:
+        found = {
+            barrier.between: Barrier(
+                barrier.between, [Frame(frame) for frame in barrier.frames], barrier.crossings
+            )
+            for barrier in self.findings.transition_states
+        }
+        for pair in self.survey.chart.pairs if self.survey else []:
+            assert self.survey is not None
+            if tried := [trial for trial in self.survey.tried(pair) if trial.ends]:
+                found[pair] = _judged(pair, tried, found.get(pair))
+        return [found[pair] for pair in sorted(found)]
+
+    @property
+    def notes(self) -> list[str]:
+        notes = list(self.estimates.doubts)
+        if len(self.findings.states) > 1 and not self.estimates.known and (why := self._why_unmeasured()):
+            notes.append(why)
+        for barrier in self.barriers:
+            between = "between states {} and {}".format(*barrier.pair)
+            if not barrier.tried:
+                notes.append(
+                    f"No shots have been run {between}: its committors are null, and its frames unverified."
+                )
+            elif not barrier.verified:
+                ensemble = "passes" if barrier.ensemble_verified else "has not passed"
+                notes.append(
+                    f"Single frames {between} are unverified. Their ensemble {ensemble} the committor test."
+                )
+        return notes
+
+    @property
+    def checks(self) -> list[Check]:
+        """A job that was given no share is not judged."""
+        checks = [self._check_states()]
+        if self.allowances is None or self.allowances.verifying:
+            checks.append(self._check_barriers())
+        if self.allowances is None or self.allowances.measuring or self.estimates.known:
+            checks.append(self._check_estimates())
+        return checks
+
+    def _why_unmeasured(self) -> str | None:
+        if self.schedule is None or self.allowances is None or (self.survey and self.survey.estimates):
+            return None
+        null = "Populations, passage times and barriers are null"
+        if not self.allowances.measuring:
+            return f"{null}: measuring has no share of the budget."
+        if self.survey is None or self.survey.pilot is None:
+            return f"{null}: measuring has not begun. It follows exploring, and a larger budget would leave it more."
+        if self.survey.pilot.slow:
+            return f"{null}: transition paths are long, so a Markov model must give them, and it needs more data."
+        needed = format_time(
+            float(f"{self.survey.pilot.fewest_walking_steps * self.schedule.timestep_ps:.2g}")
+        )
+        return f"{null}: flat walkers need at least {needed} of the budget to themselves. {MORE}"
+
+    def _check_states(self) -> Check:
+        count = len(self.findings.states)
+        if count < 2:
+            advice = f"{MORE} Or give a second starting structure, or other features."
+            return Check(
+                subject="states", converged=False, reason="No barrier has been crossed.", advice=advice
+            )
+        if self.allowances is None:
+            often = bool(self.estimates.populations) and all(self.estimates.populations)
+            reason = f"The trajectories pass between the {count} states {'often' if often else 'too seldom to tell'}."
+            advice = "Add more trajectories, or give the campaign a budget."
+            return Check(subject="states", converged=often, reason=reason, advice=None if often else advice)
+        now = self.history[-1][0]
+        since = min(
+            frames for frames, _ in self.history if all(n == count for f, n in self.history if f >= frames)
+        )
+        settled = 2 * since <= now and now >= self.allowances.head_start
+        reason = f"The same {count} states have stood for the last {1 - since / now:.0%} of the sampling."
+        return Check(subject="states", converged=settled, reason=reason, advice=None if settled else MORE)
+
+    def _check_barriers(self) -> Check:
+        attention = (
+            dict(zip(self.survey.chart.pairs, self.survey.attention or [], strict=False))
+            if self.survey
+            else {}
+        )
+        judged = [
+            barrier for barrier in self.barriers if attention.get(barrier.pair, not attention) >= MATTERS
+        ]
+        settled = bool(judged) and all(
+            (barrier.verified >= FEWEST_VERIFIED or barrier.ensemble_verified)
+            and (barrier.crossings or 0) >= FEWEST_CROSSINGS
+            for barrier in judged
+        )
+        reasons = [
+            f"Between {barrier.pair[0]} and {barrier.pair[1]}: {barrier.verified} verified frames of {barrier.tried} "
+            f"tried{', the ensemble passes' * barrier.ensemble_verified}; independent crossings: {barrier.crossings}."
+            for barrier in judged
+            if barrier.tried
+        ]
+        none = "No shots have been run." if judged else "None has been found."
+        advice = MORE if self.allowances else "Shots need a system that can be simulated, and a budget."
+        return Check(
+            subject="transition states",
+            converged=settled,
+            reason=" ".join(reasons) or none,
+            advice=None if settled else advice,
+        )
+
+    def _check_estimates(self) -> Check:
+        widest = self.estimates.widest
+        reason = f"The widest interval of a population or a passage time spans a factor of {widest:.2g}."
+        if widest == float("inf"):
+            reason = f"{'Some' if self.estimates.known else 'All'} populations and passage times are unknown."
+        advice = next(iter(self.estimates.doubts), None) if widest == float("inf") else None
+        more = MORE if self.allowances else "Add more trajectories."
+        return Check(
+            subject="estimates",
+            converged=widest <= WIDEST,
+            reason=reason,
+            advice=None if widest <= WIDEST else advice or more,
+        )
+
+
+def _judged(pair: Pair, tried: list[Trial], untested: Barrier | None) -> Barrier:
+    passed = verification.verified(tried)
+    weighted = [trial for trial in passed if trial.source == "walkers"]
+    chosen = [trial for trial in tried if not trial.asked]
+    from_walkers = [trial for trial in chosen if trial.source == "walkers"]
+    boltzmann = len(weighted) >= FEWEST_WEIGHTED
+    best = sorted(weighted if boltzmann else passed, key=lambda trial: -trial.outcomes.evidence)
+    if not boltzmann:
+        names = {trial.frame for trial in passed}
+        others = sorted(
+            (t for t in chosen if t.frame not in names), key=lambda trial: -trial.outcomes.evidence
+        )
+        hopeful = [trial for trial in others if trial.outcomes.evidence > HOPELESS]
+        best += (hopeful if hopeful or best else others[:3])[: max(USUAL_FRAMES - len(best), 0)]
+    best = verification.distinct(best)[:MOST_FRAMES]
+    if untested and not best:
+        return untested
+    family = from_walkers if boltzmann else chosen
+    ensemble = committors.describe_ensemble([Outcomes.of(trial.ends[:FIRST_SHOTS], pair) for trial in family])
+    verified = {trial.frame for trial in passed}
+    return Barrier(
+        pair=pair,
+        frames=[
+            Frame(
+                FoundFrame(
+                    segment=trial.frame[0], frame=trial.frame[1], ood_score=trial.ood_score, whole=True
+                ),
+                trial.outcomes.committor(),
+                trial.frame in verified,
+            )
+            for trial in best
+        ],
+        crossings=len({trial.crossing for trial in best}),
+        weighted=boltzmann,
+        tried=len(family),
+        mean=ensemble and ensemble[0],
+        spread=ensemble and ensemble[1],
+        histogram=tuple(committors.histogram([trial.outcomes for trial in family])),
+    )

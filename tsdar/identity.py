@@ -1,0 +1,30 @@
+"""States keep their identities from round to round."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tsdar.fit_result import FitResult
+
+KEEPING_GAP = (
+    2.0  # a state needs twice this gap in timescales to be found, so one on the border does not flicker
+)
+FEWEST_KNOWN_FRAMES = 20
+
+
+def number_to_keep(result: FitResult, bottoms: np.ndarray, was_known: Callable[[int], int] | None) -> int:
+    """How many states a round should have, given the `bottoms` of the last round's and its own first fit.
+
+    A state that the fit lost is kept while it is still slow to leave, which a small or unconnected one is.
+    While states are being measured, `was_known` counts a state's frames from before that began. Then none is
+    lost, and one is added only if it lies in new territory: a known state is not split.
+    """
+    heirs = set(result.model.score(bottoms).states.tolist())
+    new = [state for state in range(result.n_states) if state not in heirs]
+    if was_known:
+        return len(bottoms) + sum(was_known(state) < FEWEST_KNOWN_FRAMES for state in new)
+    timescales = np.maximum(np.append(result.timescales, np.zeros(len(bottoms) + len(new))), result.lag / 2)
+    for count in range(len(bottoms) + len(new), result.n_states, -1):
+        if timescales[count - 2] >= KEEPING_GAP * max(timescales[count - 1], result.lag):
+            return count
+    return result.n_states

@@ -1,0 +1,223 @@
+"""A *survey*: all that shots and flat walkers have learned under one chart. It lasts as long as the states do."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from tsdar.chart import Chart, Pair
+from tsdar.estimates import Ensemble, Estimates
+from tsdar.flat_walkers import Guide, Stint
+from tsdar.pieces import FrameId
+from tsdar.records import Record
+from tsdar.verification import Trial
+from tsdar.walker_estimates import Measurement, estimate
+
+FEWEST_MOVE_STEPS = 10  # fresh velocities cost as much as a few steps, and too many of them add heat
+CHECKS_PER_SHOT = 25
+FEWEST_MOVES, FEWEST_SHOTS = 60_000, 600  # below which flat walkers seldom pass their checks
+WANTED_SHOTS = 25_000  # one-way. With these, the walkers' own error is the larger.
+SHOOTING_SHARES = (0.1, 0.3)
+BURN_IN = 0.2
+ESTIMATE_GROWTH = 1.4
+ENSEMBLE_BYTES, ENSEMBLE_FRAMES = 16 * 2**20, 20_000
+BARRIER_WEIGHT = 1e-6  # screened frames keep their weights among themselves, but are not counted twice
+
+Route = Literal["flat walkers", "Markov model"]
+
+
+class Pilot(BaseModel, frozen=True):
+    """How a few shots behaved, in steps. They were cut off at the length of a segment."""
+
+    shot_steps: float
+    move_steps: int
+    slow: bool  # whether a transition path takes about as long as a segment, or longer
+
+    @classmethod
+    def of(cls, lengths: Sequence[int], moves: Sequence[int], segment_steps: int) -> "Pilot":
+        typical = float(np.median(lengths)) if lengths else segment_steps
+        return cls(
+            shot_steps=max(typical, float(np.mean(lengths)) if lengths else 0),
+            move_steps=max(FEWEST_MOVE_STEPS, round(float(np.median(moves))) if moves else 0),
+            slow=typical >= segment_steps / 2,
+        )
+
+    @property
+    def check_steps(self) -> int:
+        return max(self.move_steps, round(self.shot_steps / CHECKS_PER_SHOT))
+
+    @property
+    def fewest_walking_steps(self) -> float:
+        return FEWEST_MOVES * self.move_steps + FEWEST_SHOTS * self.shot_steps
+
+    def shooting_share(self, steps: float) -> float:
+        return float(np.clip(WANTED_SHOTS * self.shot_steps / steps, *SHOOTING_SHARES))
+
+
+class Cost(BaseModel):
+    shots: int = 0
+    steps: int = 0
+
+    def add(self, shots: int, steps: int) -> None:
+        self.shots, self.steps = self.shots + shots, self.steps + steps
+
+    def per_shot(self, guess: float) -> float:
+        return (self.steps + 4 * guess) / (self.shots + 4)
+
+
+class ExamplePath(BaseModel, frozen=True):
+    segment: int
+    pair: Pair
+    duration_ps: float
+
+
+class Survey(Record):
+    model_config = ConfigDict(frozen=False)
+
+    round: int  # whose chart it uses
+    model_version: int
+    first_segment: int
+    chart: Chart
+    spent: dict[str, int]  # frame intervals by job, those under way and of earlier surveys included
+    failed_tasks: int = 0
+
+    piloted: bool = False  # or being so
+    pilot: Pilot | None = None
+
+    trials: list[Trial] = []
+    offered: list[Trial] = []  # by flat walkers
+    in_flight: list[FrameId] = []
+    costs: list[Cost]  # of verifying each of the chart's pairs
+
+    teams: int = 0
+    idle_teams: list[int] = []  # in the order of their return
+    started_teams: list[int] = []
+    stints: list[int] = []  # their segments, in order
+    counts: np.ndarray
+    trodden: np.ndarray  # (bins,) frames of transition paths
+    walkers_shots: Cost = Cost()
+    paths: list[ExamplePath] = []
+    estimated_stints: int = 0
+    estimates: Estimates | None = None
+    history: list[tuple[float, Estimates]] = []  # by simulated time, in ps
+    slow_motion: bool = False
+    attention: list[float] | None = None  # for each of the chart's pairs
+
+    @classmethod
+    def begin(
+        cls, chart: Chart, round: int, model_version: int, first_segment: int, spent: dict[str, int]
+    ) -> "Survey":
+        return cls(
+            chart=chart,
+            round=round,
+            model_version=model_version,
+            first_segment=first_segment,
+            spent=spent,
+            costs=[Cost() for _ in chart.pairs],
+            counts=np.zeros((chart.n_bins, chart.n_bins)),
+            trodden=np.zeros(chart.n_bins),
+        )
+
+    def route(self, steps: float) -> Route | None:
+        """How to measure, given so many steps to do it with. None if they are too few."""
+        if self.pilot is None:
+            return None
+        if self.pilot.slow or self.slow_motion:
+            return "Markov model"
+        return "flat walkers" if self.stints or steps >= self.pilot.fewest_walking_steps else None
+
+    def tried(self, pair: Pair) -> list[Trial]:
+        return [trial for trial in self.trials if trial.pair == pair]
+
+    def absorb(self, stint: Stint) -> None:
+        self.stints.append(stint.segment)
+        self.counts = self.counts + stint.counts(self.chart.n_bins)
+        sides = self.chart.state_of_bin
+        for path in stint.split_paths():
+            if sides[path[0]] != sides[path[-1]]:
+                np.add.at(self.trodden, path, 1)
+
+    @property
+    def settled_stints(self) -> list[int]:
+        """Those after the burn-in."""
+        return self.stints[max(self.teams, round(BURN_IN * len(self.stints))) :]
+
+    @property
+    def estimate_due(self) -> bool:
+        return len(self.stints) >= max(ESTIMATE_GROWTH * self.estimated_stints, 3 * self.teams)
+
+    def update_estimates(self, settled: Sequence[Stint], timestep_ps: float) -> Ensemble | None:
+        """Also returns the frames with their Boltzmann weights, if those passed their checks."""
+        assert self.pilot is not None
+        found = estimate(self.chart, settled, self.pilot.check_steps * timestep_ps)
+        self.estimated_stints, self.estimates, self.slow_motion = (
+            len(self.stints),
+            found.estimates,
+            found.slow_motion,
+        )
+        attention = Guide.of(self.chart, self.counts).attention
+        self.attention = [
+            float(attention[[r == pair for r in self.chart.routes]].max()) for pair in self.chart.pairs
+        ]
+        if found.frame_weights is None:
+            self.offered = []
+            return None
+        ensemble, crossings = self._ensemble(settled, found)
+        rows = np.flatnonzero(ensemble.on_barrier[:, 0] >= 0)
+        self._offer(ensemble, rows, crossings)
+        return _thinned(ensemble)
+
+    def _ensemble(self, stints: Sequence[Stint], found: Measurement) -> tuple[Ensemble, np.ndarray]:
+        """Every kept frame; and for each, a name that frames of one arrival at a barrier share."""
+        assert found.frame_weights is not None and found.screen_weights is not None
+        sizes = [len(stint.kept) for stint in stints]
+        kept, screens = (
+            np.concatenate([getattr(stint, name) for stint in stints]) for name in ("kept", "screens")
+        )
+        firsts = np.repeat(np.cumsum([0, *sizes[:-1]]), [len(stint.screens) for stint in stints])
+        passed = screens[:, 4] >= 0
+        rows = (firsts + screens[:, 4])[passed]
+        weights, on_barrier = found.frame_weights.copy(), np.full((len(kept), 2), -1)
+        weights[rows], on_barrier[rows] = BARRIER_WEIGHT * found.screen_weights[passed], screens[passed, 2:4]
+        ensemble = Ensemble(
+            ids=np.concatenate(
+                [[(stint.segment, row) for row in range(len(stint.kept))] for stint in stints]
+            ),
+            features=np.concatenate([stint.features for stint in stints]),
+            states=self.chart.state_of_bin[kept[:, 1]],
+            on_barrier=on_barrier,
+            lineages=kept[:, 0],
+            weights=weights / weights.sum(),
+        )
+        return ensemble, np.column_stack([-1 - kept[:, 0], kept[:, 2]])
+
+    def _offer(self, ensemble: Ensemble, rows: np.ndarray, crossings: np.ndarray) -> None:
+        assert ensemble.weights is not None
+        self.offered = []
+        if len(rows := rows[-2000:]):
+            components = self.chart.model.components(ensemble.features[rows])
+            scores = self.chart.model.score_components(components).ood
+            self.offered = [
+                Trial(
+                    frame=tuple(ensemble.ids[row].tolist()),
+                    pair=tuple(ensemble.on_barrier[row].tolist()),
+                    components=components[index],
+                    ood_score=scores[index],
+                    crossing=tuple(crossings[row].tolist()),
+                    weight=ensemble.weights[row],
+                )
+                for index, row in enumerate(rows)
+            ]
+
+
+def _thinned(ensemble: Ensemble) -> Ensemble:
+    """Evenly, and the barriers' frames apart from the rest."""
+    assert ensemble.weights is not None
+    room = min(ENSEMBLE_FRAMES, ENSEMBLE_BYTES // ensemble.features[0].nbytes)
+    rng, keep = np.random.default_rng(0), np.zeros(len(ensemble.ids), bool)
+    on_barrier = ensemble.on_barrier[:, 0] >= 0
+    for group, share in ((on_barrier, 0.1), (~on_barrier, 0.9)):
+        keep |= group & (rng.random(len(keep)) < share * room / max(group.sum(), 1))
+    columns = {name: column[keep] for name, column in ensemble}
+    return Ensemble(**columns | {"weights": columns["weights"] / columns["weights"].sum()})

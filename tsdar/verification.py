@@ -1,0 +1,113 @@
+"""Which frames get shots next, and which of them are verified."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from tsdar.chart import Pair
+from tsdar.committors import FALSE_SHARE, HOPELESS, Outcomes, evidence_needed
+from tsdar.pieces import FrameId
+from tsdar.records import Record
+
+FIRST_SHOTS = 8  # that every frame gets whatever their ends, for the test of the ensemble
+MOST_SHOTS = 160
+WANTED_FRAMES = 60  # verified, for each pair of states
+WANTED_IN_ENSEMBLE = 48  # tried, where shots are too dear to verify single frames
+MOST_TRIED = 600
+FEWEST_OFFERED = 20  # by flat walkers, before a draw by their weights means anything
+NEIGHBOUR_FRAMES = 10  # frames of one segment that are closer than this are not distinct
+
+
+class Trial(Record):
+    """A frame that is, or may be, put to the test."""
+
+    frame: FrameId
+    pair: Pair
+    components: np.ndarray  # as the chart's model reads it
+    ood_score: float
+    crossing: FrameId  # names the arrival at the barrier that it descends from
+    weight: float | None = None  # Boltzmann's, if a flat walker brought it
+    asked: bool = False  # for, by a user
+    ends: list[int] = []  # the core that each shot reached, or −1
+    failed: bool = False
+
+    @property
+    def source(self) -> str:
+        return "user" if self.asked else "policy" if self.weight is None else "walkers"
+
+    @property
+    def outcomes(self) -> Outcomes:
+        return Outcomes.of(self.ends, self.pair)
+
+
+def keep_shooting(ends: Sequence[int], pair: Pair, fewest: int, most: int, enough: float) -> bool:
+    """The sequential rule: stop once the frame is clearly off, or has `enough` evidence."""
+    return len(ends) < fewest or (len(ends) < most and HOPELESS < Outcomes.of(ends, pair).evidence < enough)
+
+
+def verified(trials: Sequence[Trial]) -> list[Trial]:
+    """Of all the frames tried for one pair. Those of each source are judged together, apart from the rest."""
+    passed = []
+    for source in ("walkers", "policy", "user"):
+        family = [trial for trial in trials if trial.ends and trial.source == source]
+        evidence = np.array([trial.outcomes.evidence for trial in family])
+        passed += [family[row] for row in np.flatnonzero(evidence >= evidence_needed(evidence))]
+    return passed
+
+
+def enough_evidence(family: Sequence[Trial]) -> float:
+    """Where to stop shooting, so that a frame still passes when the frames that failed are allowed for."""
+    promising = sum(trial.outcomes.evidence > 1 / FALSE_SHARE for trial in family)
+    return 1.6 / FALSE_SHARE * (len(family) + 10) / (promising + 4)
+
+
+def distinct(ranked: Sequence[Trial], taken: Sequence[FrameId] = ()) -> list[Trial]:
+    return [ranked[row] for row in apart_in_time([trial.frame for trial in ranked], taken)]
+
+
+def apart_in_time(ranked: Sequence[FrameId], taken: Sequence[FrameId] = ()) -> list[int]:
+    """The places of those frames that are not neighbours of an earlier one, or of one that is `taken`."""
+    frames_of: dict[int, list[int]] = defaultdict(list)
+    rows = []
+    for row, (segment, frame) in enumerate([*taken, *ranked], -len(taken)):
+        if row < 0 or all(abs(frame - other) >= NEIGHBOUR_FRAMES for other in frames_of[segment]):
+            frames_of[segment].append(frame)
+            rows.append(row)
+    return rows[len(taken) :]
+
+
+def choose(
+    offered: Sequence[Trial], tried: Sequence[Trial], count: int, rng: np.random.Generator
+) -> list[Trial]:
+    """Distinct frames of one pair and one source: by their Boltzmann weights, or by what shots have shown."""
+    if not offered:
+        return []
+    if offered[0].weight is not None:
+        merit = np.log([trial.weight or 1e-300 for trial in offered])
+    else:
+        used = Counter(trial.crossing for trial in tried)
+        merit = -2 * _predicted_logits(offered, tried) ** 2 - np.log1p(
+            [used[trial.crossing] for trial in offered]
+        )
+    drawn = [offered[row] for row in np.argsort(-merit - rng.gumbel(size=len(merit)))]
+    return distinct(drawn, [trial.frame for trial in tried])[:count]
+
+
+def _predicted_logits(offered: Sequence[Trial], tried: Sequence[Trial]) -> np.ndarray:
+    """A logistic regression of the shots so far, which moves the choice to where the committor was found to be ½."""
+    points = np.array([trial.components for trial in (*offered, *tried)], float)
+    points = (points - points.mean(axis=0)) / (points.std(axis=0) + 1e-9)
+    design = np.column_stack([points, np.full(len(points), 3)])
+    known = design[len(offered) :]
+    firsts = [Outcomes.of(trial.ends[:FIRST_SHOTS], trial.pair) for trial in tried]
+    hits, shots = np.array([(each.second, each.decided) for each in firsts], float).reshape(-1, 2).T
+
+    def cost(slopes: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = known @ slopes
+        value = shots @ np.logaddexp(0, logits) - hits @ logits + slopes @ slopes
+        return value, known.T @ (shots * expit(logits) - hits) + 2 * slopes
+
+    return design[: len(offered)] @ minimize(cost, np.zeros(design.shape[1]), jac=True).x
