@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -44,6 +45,9 @@ class Service:
 @contextmanager
 def running_service(settings: Settings, logs: Logs | None = None) -> Iterator[Service]:
     silence_dask() if logs is None else logs.install()
+    sys.setswitchinterval(
+        0.0005
+    )  # a request gives up the GIL dozens of times, and would wait 5 ms for it each time
     with (
         ExitStack() as stack,
         ExitStack() as slots,
