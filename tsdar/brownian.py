@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
 from scipy.interpolate import RegularGridInterpolator
-from scipy.sparse.linalg import spsolve
 
 from tsdar.potentials import Potential
 
@@ -53,14 +51,6 @@ def exact_committor(
     potential: Potential, basins: Sequence[int], core_radius: float = 0.1, size: int = 200
 ) -> RegularGridInterpolator:
     """Eq. 7 on a grid: the chance of reaching the second of two minima first, as a function of (n, 2)."""
-    axes, points = _grid(potential, size)
-    root = np.exp(-np.minimum(energy(potential, points) / potential.kT, 40) / 2)
-    line = sparse.diags([1.0, 1.0], [-1, 1], shape=(size, size))
-    along_x, along_y = (line / (axis[1] - axis[0]) ** 2 for axis in axes)
-    rates = sparse.diags(1 / root) @ sparse.kronsum(along_y, along_x) @ sparse.diags(root)
-    generator = (rates - sparse.diags(rates @ np.ones(len(points)))).tocsr()
-    source, sink = (np.linalg.norm(points - potential.minima[i], axis=1) < core_radius for i in basins)
-    free = ~(source | sink)
-    committor = sink.astype(float)
-    committor[free] = spsolve(generator[free][:, free], -(generator @ committor)[free])
-    return RegularGridInterpolator(axes, committor.reshape(size, size), bounds_error=False, fill_value=None)
+    from tsdar.exact import ExactAnswers  # which builds on this module
+
+    return ExactAnswers(potential, [potential.minima[i] for i in basins], core_radius, size).committor(0, 1)

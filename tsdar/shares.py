@@ -14,6 +14,7 @@ VERIFYING = 0.75  # of refining; its seeds get the rest
 # Sampling comes first. A small budget gives it more than its share, since there is nothing to measure until
 # the states are found, and a large one goes on with it later. In frames, and as a share of the budget:
 HEAD_START, MOST_OF_A_SMALL_BUDGET = (25_000, 100_000), 0.7
+SOON = 0.2  # of the budget: with nothing to measure, verifying need wait no longer
 
 Share = Annotated[Annotated[float, Field(ge=0, le=1, strict=True)] | None, AUTO]
 
@@ -54,12 +55,16 @@ class Shares(Table):
     def allowances(self, budget: int) -> Allowances:
         verifying, measuring = int(budget * VERIFYING * self.of("refine")), int(budget * self.of("measure"))
         sampling = budget - verifying - measuring
-        most = HEAD_START[1] if self == Shares() else 0.8 * sampling
-        least = min(HEAD_START[0], MOST_OF_A_SMALL_BUDGET * budget, most)
-        head_start = int(min(max(0.8 * sampling if measuring else 0, least), HEAD_START[1]))
+        head_start = 0.8 * (sampling if measuring else min(sampling, SOON * budget))
+        if self.explore is None and self.refine is None and not self.measure:
+            head_start = max(head_start, min(HEAD_START[0], MOST_OF_A_SMALL_BUDGET * budget))
         leftovers = measuring and self.measure is None
         return Allowances(
-            head_start, sampling, verifying, measuring, budget - sampling if leftovers else measuring
+            int(min(head_start, HEAD_START[1])),
+            sampling,
+            verifying,
+            measuring,
+            budget - sampling if leftovers else measuring,
         )
 
     @property

@@ -1,78 +1,34 @@
 """The controller's decisions, with the tasks run by hand, so that their order and their failures can be chosen."""
 
-import time
+import itertools
+from types import SimpleNamespace
 
 import pytest
+from in_process import InProcess
 from sqlalchemy import func, select
 
-from tsdar.spec import CampaignSpec
-from tsdar.system_spec import SystemSpec
-from tsdar_server import campaigns, systems, tasks
-from tsdar_server.db import blobs, pieces
-from tsdar_server.db.database import Database
-from tsdar_server.db.tables import PieceRow, SegmentRow, TaskRow
+from tsdar.schemas import CampaignChange
+from tsdar_server import campaigns, tasks
+from tsdar_server.db.tables import PieceRow
 from tsdar_server.errors import Gone
 from tsdar_server.loop import advance as loop
+from tsdar_server.loop import stopping
 from tsdar_server.loop.frontiers import Frontiers
 from tsdar_worker.messages import Failure, Simulated
-from tsdar_worker.slot import Job, perform
 
 
-class ByHand:
-    """Stands where Dask and HTTP would."""
-
+class ByHand(InProcess):
     def __init__(self, url, budget):
-        self.database, self.frontiers, self.since = Database(url), Frontiers(), time.time()
-        system = systems.submit(self.database, [], SystemSpec(model="muller", kT=0.4), topology_only=False)
-        spec = CampaignSpec.read({"sampling": {"budget": budget, "random_seed": 3}})
-        with self.database.write() as session:
-            self.id = campaigns.start(session, systems.find(session, system.id), spec).id
-        while self.due()[0].kind != "simulate":
-            self.run(self.due()[0])
-
-    def due(self):
-        with self.database.write() as session:
-            self.campaign = campaigns.find(session, self.id)
-            if self.campaign.status == "running":
-                loop.advance(session, self.campaign, loop.Capacity(2, self.since), self.frontiers)
-            return session.scalars(select(TaskRow).filter_by(status="pending").order_by(TaskRow.id)).all()
-
-    def result(self, task):
-        with self.database.read() as session:
-            order = tasks.order(session, tasks.pending(session, task.id)).pack()
-        return perform(task.kind, Job(task.id, self, lambda: None), order)
-
-    def commit(self, task, result):
-        with self.database.write() as session:
-            tasks.commit(session, tasks.pending(session, task.id), result.pack(), 0.1)
-
-    def run(self, task):
-        self.commit(task, self.result(task))
+        super().__init__(url, {"model": "muller", "kT": 0.4})
+        self.start(sampling={"budget": budget, "random_seed": 3}).next_bundle()
 
     def blow_up(self, task):
         numbers = [segment.number for segment in self.segments() if segment.task_id == task.id]
         self.commit(task, Simulated(pieces=[], errors=[(number, "It blew up.") for number in numbers]))
 
-    def finish(self, choose=lambda due: due[0]):
-        while due := self.due():
-            self.run(choose(due))
-        assert self.campaign.status == "finished"
-
-    def segments(self):
-        with self.database.read() as session:
-            return session.scalars(select(SegmentRow).order_by(SegmentRow.number)).all()
-
     def stored_frames(self):
         with self.database.read() as session:
             return session.scalar(select(func.sum(PieceRow.frames)))
-
-    def blob(self, owner, name):
-        with self.database.read() as session:
-            return blobs.get(session, owner, name)
-
-    def features(self, campaign_id, keys):
-        with self.database.read() as session:
-            return list(pieces.packed_features(session, campaign_id, keys))
 
 
 @pytest.fixture
@@ -87,13 +43,11 @@ def test_a_random_seed_repeats_a_run_whatever_finishes_first_and_however_often_t
     def lineage(run):
         return [(s.parent, s.random_seed, s.round, s.ood_score, s.reason) for s in run.segments()]
 
-    def newest_first_after_a_restart(due):
-        shuffled.frontiers, shuffled.since = Frontiers(), time.time()
-        return due[-1]
-
     orderly, shuffled = start("20 ps"), start("20 ps")
     orderly.finish()
-    shuffled.finish(newest_first_after_a_restart)
+    while due := shuffled.due():
+        shuffled.frontiers = Frontiers()
+        shuffled.run(due[-1])
     assert lineage(orderly) == lineage(shuffled)
     assert len({segment.round for segment in orderly.segments()}) > 3
 
@@ -164,6 +118,22 @@ def test_an_analysis_that_keeps_failing_fails_the_campaign_and_is_run_again_on_r
         assert campaign.error == "Fault 2"
         campaigns.resume(campaign)
     run.finish()
+
+
+def test_a_campaign_stops_on_its_wall_time_and_goes_on_if_given_more(start, monkeypatch):
+    run = start("1000 ps")
+    clock = itertools.count(step=10)
+    monkeypatch.setattr(stopping, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr(stopping, "_ticks", {})
+    frames = []
+    for limit in ("1 min", "0.05 h"):
+        with run.database.write() as session:
+            change = CampaignChange.read({"sampling": {"wall_time": limit}})
+            campaigns.change(campaigns.find(session, run.id), change)
+        run.finish()
+        assert run.campaign.stop_reason == "wall_time"
+        frames.append(run.campaign.frames)
+    assert 0 < frames[0] < frames[1] < 5000
 
 
 def test_an_overdue_bundle_holds_up_no_other_and_still_counts(start, monkeypatch):

@@ -1,0 +1,214 @@
+"""One whole campaign on the Müller potential, held against exact answers."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from in_process import InProcess
+
+from tsdar import walker_estimates
+from tsdar.brownian import energy
+from tsdar.exact import ExactAnswers
+from tsdar.potentials import MULLER
+from tsdar.schemas import CampaignChange
+from tsdar.summary import summary
+from tsdar_server import campaigns, conclusions, frames, tasks
+from tsdar_server.ensembles import ensemble
+from tsdar_server.loop import surveys, walkers
+from tsdar_server.loop.frontiers import Frontiers
+from tsdar_server.results import results
+from tsdar_worker.messages import Failure
+
+KT = 0.5
+
+
+def muller(folder, budget, **sampling):
+    run = InProcess(f"sqlite:///{folder}/tsdar.db", {"model": "muller", "kT": KT})
+    return run.start(sampling={"budget": budget, "random_seed": 1} | sampling, model={"n_states": 2})
+
+
+def read(run, function):
+    with run.database.read() as session:
+        return function(session, campaigns.find(session, run.id))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("measured")
+
+
+@pytest.fixture(scope="module")
+def run(folder):
+    run = muller(folder, "900 ps", shares={"explore": 0.05, "refine": 0.15}).finish()
+    yield run
+    run.database.close()
+
+
+@pytest.fixture(scope="module")
+def found(run):
+    return read(run, results)
+
+
+@pytest.fixture(scope="module")
+def exact(found):
+    return ExactAnswers(replace(MULLER, kT=KT), [state.position for state in found.states], size=120)
+
+
+@pytest.fixture(scope="module")
+def walked(run):
+    def load(session, campaign):
+        survey = surveys.stored(session, campaign)
+        stints = [walkers._stint(session, campaign, segment) for segment in survey.settled_stints]
+        return survey.chart, stints, survey.pilot.check_steps * MULLER.timestep
+
+    return read(run, load)
+
+
+def near(estimate, truth):
+    """Within one and a half times its 95% interval, so that a sound method does not fail by chance."""
+    return (
+        1.5 * np.log(estimate.low / estimate.value)
+        <= np.log(truth / estimate.value)
+        <= 1.5 * np.log(estimate.high / estimate.value)
+    )
+
+
+def test_populations_passage_times_and_barriers_are_the_exact_ones(found, exact):
+    for state in found.states:
+        assert near(state.population, exact.populations[state.id])
+    assert len(found.transitions) == 2
+    for step in found.transitions:
+        assert step.mfpt_ps.method == "flat walkers"
+        assert step.mfpt_ps.high / step.mfpt_ps.low < 5
+        assert near(step.mfpt_ps, exact.mfpt(step.source, step.target))
+        assert near(step.barrier_kj_mol, KT * exact.barrier_kt(step.source, step.target))
+    assert "0 -> 1: barrier" in summary(found)
+
+
+def test_the_profile_peaks_between_the_states(found):
+    profile = found.profiles[0]
+    assert abs(profile.progress[np.argmax(profile.free_energy_kt)]) < 0.3
+    assert 8 < max(profile.free_energy_kt) < 14
+
+
+def test_weighted_frames_are_distributed_as_at_equilibrium(run):
+    weighted = read(run, ensemble)
+    x, y = np.meshgrid(*(np.linspace(*ends, 300) for ends in MULLER.walls))
+
+    energies = energy(MULLER, np.column_stack([x.ravel(), y.ravel()]))
+    mean = np.average(energies, weights=np.exp(-energies / KT))
+    assert weighted.weights @ energy(MULLER, weighted.features) == pytest.approx(mean, abs=0.3 * KT)
+
+
+def test_verified_frames_are_transition_states_and_their_intervals_hold(found, exact):
+    [barrier] = found.transition_states
+    truths = exact.committor(0, 1)(np.array([frame.position for frame in barrier.frames]))
+    verified = np.array([frame.verified for frame in barrier.frames])
+    assert verified.sum() >= 4
+    assert (abs(truths[verified] - 0.5) < 0.22).all()
+    held = [
+        f.committor.low <= truth <= f.committor.high for f, truth in zip(barrier.frames, truths, strict=True)
+    ]
+    assert np.mean(held) >= 0.8
+    assert 2 <= barrier.crossings <= len(barrier.frames)
+
+
+def test_an_example_path_runs_from_core_to_core(run, found, walked):
+    path = found.transition_states[0].paths[0]
+    count = run.segments()[path.segment].frames
+    [(xyz, _)] = read(run, lambda *campaign: list(frames.solute_frames(*campaign, path.segment, count)))
+    chart, _, check_ps = walked
+    cores = chart.cores()[chart.locate(xyz[:, 0, :2])]
+    assert (cores[0], cores[-1]) == (0, 1) and (cores[2:-2] == -1).all()
+    assert np.linalg.norm(np.diff(xyz[:, 0], axis=0), axis=1).max() < 0.4
+    assert path.duration_ps == pytest.approx((count - 1) * check_ps)
+
+
+def test_every_step_counts_against_the_budget(run, found):
+    lengths = [s.probe["length_ps"] if s.probe else s.frames * MULLER.frame_interval for s in run.segments()]
+    assert found.simulated_ps == 900 == pytest.approx(sum(found.spent_ps.values()))
+    assert 899 < sum(lengths) <= 900
+    assert found.spent_ps["verifying"] <= 0.75 * 0.15 * 900
+    pilot = [s.probe["length_ps"] for s in run.segments() if s.reason.startswith("pilot")]
+    assert 0 < sum(pilot) <= 0.02 * 900
+
+
+def test_a_run_that_is_far_too_short_gives_nothing_and_says_why(walked):
+    chart, stints, check_ps = walked
+    estimates = walker_estimates.estimate(chart, stints[:3], check_ps).estimates
+    assert not estimates.known and "too seldom" in estimates.doubts[0]
+
+
+def test_walkers_that_each_keep_to_an_answer_of_their_own_give_nothing(walked):
+    """As a motion would, that the features hide and that is slower than the run: it tilts each walker's slope."""
+    chart, stints, check_ps = walked
+
+    def tilted(stint):
+        moves = stint.moves * [1, 1, 1, 10]
+        climbs = (moves[:, 2] > moves[:, 1]) & (chart.state_of_bin[moves[:, 1]] == 0)
+        moves[climbs, 3] = moves[climbs, 3] * (0.7 + 0.6 * moves[climbs, 0] / 32)
+        return stint.model_copy(update={"moves": moves})
+
+    measured = walker_estimates.estimate(chart, [tilted(stint) for stint in stints], check_ps)
+    assert measured.slow_motion and not measured.estimates.known
+
+
+def test_it_says_what_has_converged_and_stops_there_if_asked(run, found, folder, tmp_path, monkeypatch):
+    assert found.stop_reason == "budget"
+    assert [check.subject for check in found.convergence] == ["states", "transition states", "estimates"]
+    assert all(check.converged or check.advice for check in found.convergence)
+    assert not found.convergence[2].converged
+
+    reached = read(run, conclusions.of).estimates.widest
+    monkeypatch.setattr("tsdar.conclusions.WIDEST", 2 * reached)
+    monkeypatch.setattr("tsdar.conclusions.FEWEST_VERIFIED", 3)
+    monkeypatch.setattr("tsdar.conclusions.FEWEST_CROSSINGS", 2)
+    longer = InProcess(
+        f"sqlite:///{shutil.copytree(folder, tmp_path / 'copy')}/tsdar.db", {"model": "muller"}
+    )
+    longer.id = run.id
+    with longer.database.write() as session:
+        change = CampaignChange.read({"sampling": {"budget": "1100 ps", "stop_when_converged": True}})
+        campaigns.change(campaigns.find(session, run.id), change)
+    ended = read(longer.finish(), results)
+    assert ended.stop_reason == "converged" and ended.simulated_ps < 1100
+    assert all(check.converged for check in ended.convergence)
+    longer.database.close()
+
+
+def test_shots_and_walkers_repeat_whatever_finishes_first_and_outlast_a_failed_task(
+    tmp_path_factory, monkeypatch
+):
+    monkeypatch.setattr("tsdar.survey.FEWEST_MOVES", 0)
+    monkeypatch.setattr("tsdar.survey.FEWEST_SHOTS", 0)
+    stories = []
+    for pick in (0, -1):
+        run = muller(tmp_path_factory.mktemp("run"), "70 ps", shares={"explore": 0.4, "refine": 0.2})
+        while due := run.due():
+            run.frontiers = Frontiers()
+            if due[pick].details.get("team") == 1 and not run.campaign.failed_segments:
+                with run.database.write() as session:
+                    failure = Failure(message="No luck.", bad_input=True)
+                    tasks.record_failure(session, tasks.pending(session, due[pick].id), failure)
+            else:
+                run.run(due[pick])
+        stories.append([(s.kind, s.status, s.parent, s.random_seed, s.probe) for s in run.segments()])
+        assert (run.campaign.status, run.campaign.failed_segments) == ("finished", 2)
+        assert read(run, results).simulated_ps == 70
+        run.database.close()
+    assert stories[0] == stories[1]
+    assert sum(kind == "walker" and bool(probe) for kind, *_, probe in stories[0]) > 4
+
+
+def test_a_user_can_ask_for_shots_from_any_frame_of_a_finished_campaign(run, found, folder, tmp_path, serve):
+    api = serve(shutil.copytree(folder, tmp_path / "copy"))
+    state = found.states[1]
+    path = f"/campaigns/{run.id}/segments/{state.segment}/frames/{state.frame}/shots"
+    assert api.get(path).json()["committor"] is None
+    assert api.post(path, json={"count": 12}).json()["pending"]
+    assert api.wait(run.id)["stop_reason"] == "budget"
+    shots = api.get(path).json()
+    assert (shots["arrivals"], shots["committor"]["value"], shots["verified"]) == ([0, 12], 1, False)
+    assert api.post(path, json={"count": 10**6}).status_code == 422
+    assert api.post(path.replace(f"/frames/{state.frame}/", "/frames/9999/"), json={}).status_code == 404

@@ -1,0 +1,32 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from tsdar.identity import number_to_keep
+
+
+def first_fit(n_states, heirs, timescales):
+    model = SimpleNamespace(score=lambda bottoms: SimpleNamespace(states=np.array(heirs)))
+    return SimpleNamespace(n_states=n_states, model=model, lag=1, timescales=np.array(timescales, float))
+
+
+@pytest.mark.parametrize(
+    ("fit", "kept"),
+    [
+        (first_fit(1, [0, 0], [5000, 2]), 2),  # too small or unconnected to be counted afresh
+        (first_fit(1, [0, 0], [9, 3]), 2),  # on the border of the gap that a new state needs
+        (first_fit(1, [0, 0], [4, 3]), 1),  # shown to be one basin
+        (first_fit(2, [0, 0], [5000, 9, 3]), 3),  # a new state does not take an old one's place
+        (first_fit(3, [0, 1], [5000, 20, 3]), 3),
+    ],
+)
+def test_a_state_is_dropped_only_once_it_is_seen_to_mix_with_another(fit, kept):
+    assert number_to_keep(fit, np.zeros((2, 1)), None) == kept
+
+
+def test_states_under_measurement_are_neither_merged_nor_split_but_a_new_one_is_added():
+    bottoms, three = np.zeros((2, 1)), first_fit(3, [0, 1], [5000, 20, 3])
+    assert number_to_keep(first_fit(1, [0, 0], [4, 3]), bottoms, lambda state: 1000) == 2
+    assert number_to_keep(three, bottoms, lambda state: 1000) == 2
+    assert number_to_keep(three, bottoms, lambda state: 0) == 3
