@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator, Iterator
+from itertools import chain
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -13,7 +14,7 @@ from tsdar.schemas import Id
 from tsdar_server import tasks
 from tsdar_server.api.dependencies import Index, Reading, Running, changing
 from tsdar_server.db import blobs, pieces
-from tsdar_server.errors import Malformed, NotReady
+from tsdar_server.errors import Malformed, NotFound, NotReady
 from tsdar_worker.messages import PackedPieces, PieceKeys, StoredPiece
 
 router = APIRouter(prefix="/worker", include_in_schema=False)
@@ -81,7 +82,12 @@ def get_blob(owner: Id, name: Id, controller: Running) -> StreamingResponse:
         with controller.database.read() as session:
             yield from blobs.parts(session, owner, name)
 
-    return StreamingResponse(parts())
+    stream = parts()
+    try:
+        first = next(stream)  # while a failure can still be told by its status
+    except LookupError as error:
+        raise NotFound(str(error)) from None
+    return StreamingResponse(chain([first], stream))
 
 
 @router.get("/campaigns/{campaign_id}/pieces/{segment}/{first_frame}")
