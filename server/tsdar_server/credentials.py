@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from pydantic import SecretStr
+
+from tsdar_worker.scratch import HeldFolder
 
 CERTIFICATE_LIFE = timedelta(days=3650)
 
@@ -48,6 +49,6 @@ def write_private(path: Path, content: bytes) -> None:
 @contextmanager
 def certificate_file(certificate: SecretStr) -> Iterator[Path]:
     """OpenSSL reads a key only from a file."""
-    with TemporaryDirectory(prefix="tsdar-tls-") as folder:
+    with HeldFolder("tsdar-tls-") as folder:
         write_private(path := Path(folder, "cluster.pem"), base64.b64decode(certificate.get_secret_value()))
         yield path

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from dask.system import CPU_COUNT
 from pydantic import SecretStr
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
     from tsdar_server.controller import Controller
 
+ANY_PORT = Address("127.0.0.1", 0)
+
 
 @dataclass(frozen=True)
 class Service:
@@ -45,55 +47,36 @@ class Service:
 @contextmanager
 def running_service(settings: Settings, logs: Logs | None = None) -> Iterator[Service]:
     silence_dask() if logs is None else logs.install()
-    sys.setswitchinterval(
-        0.0005
-    )  # a request gives up the GIL dozens of times, and would wait 5 ms for it each time
-    with (
-        ExitStack() as stack,
-        ExitStack() as slots,
-    ):  # the slots leave first, while the API takes their uploads
+    # A request gives up the GIL dozens of times, and would wait 5 ms for it each time.
+    sys.setswitchinterval(0.0005)
+    # The slots leave first, while the API still takes their uploads.
+    with ExitStack() as stack, ExitStack() as slots:
         stack.enter_context(sole_use_of(settings.data, embedded=settings.database_url is None))
         certificate = stack.enter_context(certificate_file(settings.certificate or new_certificate()))
         listener = stack.enter_context(_listen(Address(settings.host, settings.port), "--port"))
-        url = f"http://{_reached_at(listener)}"
-        worker_token, workers_listener, joined = settings.worker_token, None, None
-
+        url, workers_address = f"http://{_reached_at(listener)}", None
         with cluster.interrupts_deferred(), ThreadPoolExecutor(1) as starter:
-            if (scheduler_address := settings.scheduler) is not None:
-                workers_listener = stack.enter_context(_listen(settings.controller, "--controller"))
+            if settings.scheduler:
+                for_workers = stack.enter_context(_listen(settings.controller, "--controller"))
+                controller, app = _open(stack, settings, settings.worker_token)
+                stack.enter_context(_serving(app, for_workers, certificate))
+                address, workers_address, own_slots = settings.scheduler, _reached_at(for_workers), 0
             else:
-                worker_token = new_token()
-                scheduler = stack.enter_context(
-                    cluster.running_scheduler(Address("127.0.0.1", 0), certificate)
-                )
-                scheduler_address = Address("127.0.0.1", scheduler.port)
-                devices = stack.enter_context(
-                    slot_devices(settings.device, settings.workers, CPU_COUNT, strict=False)
-                )
-                contact = Contact(url, worker_token.get_secret_value())
-                pool = Pool(devices, Cluster(scheduler.address, certificate, contact, cluster.SETTINGS, logs))
+                scheduler = stack.enter_context(cluster.running_scheduler(ANY_PORT, certificate))
+                devices = slot_devices(settings.device, settings.workers, CPU_COUNT, strict=False)
+                contact = Contact(url, (worker_token := new_token()).get_secret_value())
+                way_in = Cluster(scheduler.address, certificate, contact, cluster.SETTINGS, logs)
+                pool = Pool(stack.enter_context(devices), way_in)
                 # The slots start while this process imports the rest.
                 joined = starter.submit(slots.enter_context, cluster.kept_full(pool, scheduler))
-
-            controller, app = _open(stack, settings, worker_token)
-            stack.enter_context(_serving(app, listener))
-            if workers_listener:
-                mutual = {
-                    "ssl_certfile": certificate,
-                    "ssl_ca_certs": certificate,
-                    "ssl_cert_reqs": ssl.CERT_REQUIRED,
-                }
-                stack.enter_context(_serving(app, workers_listener, **mutual))
-            if joined:
+                controller, app = _open(stack, settings, worker_token)
                 joined.result()
-            connect = partial(cluster.connect, scheduler_address, certificate)
-            stack.enter_context(
-                _in_a_thread(
-                    partial(controller.run, connect),
-                    controller.stop,
-                )
-            )
-        workers_address = _reached_at(workers_listener) if workers_listener else None
+                address, own_slots = Address(ANY_PORT.host, scheduler.port), pool.size
+            stack.enter_context(_serving(app, listener))
+            connect = partial(cluster.connect, address, certificate)
+            stack.enter_context(_in_a_thread(partial(controller.run, connect), controller.stop))
+        while own_slots and not (controller.slots or controller.stalled):
+            time.sleep(0.005)
         yield Service(url, settings.token.get_secret_value(), controller, workers_address)
 
 
@@ -115,16 +98,26 @@ def _open(
 
 
 @contextmanager
-def _serving(app: "FastAPI", listener: socket.socket, **options: Any) -> Iterator[None]:
+def _serving(app: "FastAPI", listener: socket.socket, certificate: Path | None = None) -> Iterator[None]:
+    """With a certificate, only those who show the same one are answered."""
     import uvicorn
 
     config = uvicorn.Config(
-        app, log_config=None, lifespan="off", timeout_graceful_shutdown=1, timeout_keep_alive=60, **options
+        app,
+        log_config=None,
+        lifespan="off",
+        timeout_graceful_shutdown=1,
+        timeout_keep_alive=60,
+        ssl_certfile=certificate,
+        ssl_ca_certs=certificate,
+        ssl_cert_reqs=ssl.CERT_REQUIRED,
     )
     server = uvicorn.Server(config)
-    with _in_a_thread(
-        partial(server.run, [listener.dup()]), partial(setattr, server, "should_exit", True)
-    ) as thread:
+
+    def stop() -> None:
+        app.state.closing = server.should_exit = True
+
+    with _in_a_thread(partial(server.run, [listener.dup()]), stop) as thread:
         while not server.started and thread.is_alive():
             time.sleep(0.005)
         yield

@@ -37,7 +37,10 @@ class Tokens:
     def issue(self, wanted: NewToken) -> IssuedToken:
         token = f"tsdar_{new_token().get_secret_value()}"
         with self._database.write() as session:
-            if wanted.name in (ADMIN.name, WORKERS.name, "me") or session.get(TokenRow, wanted.name):
+            if (
+                wanted.name in (ADMIN.name, WORKERS.name, "me")
+                or session.get(TokenRow, wanted.name) is not None
+            ):
                 raise Conflict(
                     f"The name {wanted.name} is taken. Choose another, or revoke that token first."
                 )

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from itertools import islice
@@ -126,6 +127,18 @@ def test_a_revoked_token_is_refused_at_once_and_its_stream_ends(api, muller):
     assert api.delete("/tokens/ada@lab").status_code == 404
 
 
+def test_the_token_commands_create_list_and_revoke(api, tsdar):
+    def token(*arguments, status=0):
+        variables = {"TSDAR_URL": api.root, "TSDAR_TOKEN": api.headers["Authorization"].split()[1]}
+        return tsdar("token", *arguments, status=status, env=os.environ | variables).stdout
+
+    headers = {"Authorization": f"Bearer {token('create', 'grace', '--role', 'write').strip()}"}
+    assert api.ok("GET", "/tokens/me", headers=headers) == {"name": "grace", "role": "write"}
+    assert ["grace", "write"] in [line.split()[:2] for line in token("list").splitlines()]
+    token("revoke", "grace")
+    assert api.get("/tokens/me", headers=headers).status_code == 401
+
+
 def test_a_post_that_is_sent_again_or_many_times_at_once_starts_one_campaign(api, muller):
     def post(key="k1", budget="0 ps", **headers):
         body = {"system_id": muller["id"], "sampling": {"budget": budget}}
@@ -138,6 +151,15 @@ def test_a_post_that_is_sent_again_or_many_times_at_once_starts_one_campaign(api
     assert [(answer.status_code, answer.json()) for answer in answers] == [(201, answers[0].json())] * 9
     assert "different request" in post(budget="1 ps").json()["detail"]
     assert len(api.all("/campaigns")) == before + 1
+    for kind in (
+        "application/json",
+        "multipart/form-data",
+        "application/x-www-form-urlencoded",
+        "text/plain",
+    ):
+        for path in ("/campaigns", "/systems"):
+            headers = {"Idempotency-Key": "k3", "Content-Type": kind}
+            assert api.post(path, content=b"{\xff", headers=headers).is_client_error
     others = [post(key="k2"), post(**bearer(api, "another", "write"))]
     assert len({answer.json()["id"] for answer in (answers[0], *others)}) == 3
 

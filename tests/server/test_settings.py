@@ -117,7 +117,7 @@ def test_a_local_run_heeds_none_of_a_clusters_variables(monkeypatch, tmp_path):
     assert settings.token.get_secret_value() != "t"
 
 
-def test_a_generated_token_goes_to_a_private_file_and_not_to_a_log(tmp_path):
+def test_a_service_keeps_its_token_and_data_private_and_ends_cleanly(tmp_path):
     data, log = tmp_path / "data", tmp_path / "log"
     command = [TSDAR, "serve", "--data", data, "--port", "0", "--workers", "1"]
     with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as service:
@@ -125,11 +125,16 @@ def test_a_generated_token_goes_to_a_private_file_and_not_to_a_log(tmp_path):
             url = wait_for(lambda: log.read_text().partition("serving at ")[2].strip(), "the service")
             token = (data / "tsdar.token").read_text()
             with api_at(url, token) as api:
-                assert api.ok("GET", "/tokens/me")["role"] == "admin"
-            assert [path for path in (data, *data.iterdir()) if path.stat().st_mode & 0o077] == []
+                campaign = api.start(api.system(settings='{"model": "muller"}'), "1 ms")
+                assert [path for path in (data, *data.iterdir()) if path.stat().st_mode & 0o077] == []
+                with api.stream("GET", f"{campaign}/events") as events:
+                    service.terminate()
+                    assert b"event: progress" in events.read()  # it ends, and is not cut off
+                service.wait(timeout=120)
         finally:
             service.terminate()
     assert service.returncode == 0 and token not in log.read_text()
+    assert "Traceback" not in log.read_text()
     assert not (data / "tsdar.token").exists()
 
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from tsdar_worker.devices import VISIBILITY_VARIABLES, Device, Survey, Wanted, choose_devices
+from tsdar_worker.scratch import HeldFolder
 
 TRIAL = (sys.executable, "-P", "-m", "tsdar_worker.gpu_trial")
 TRIAL_TIMEOUT_S = 300
@@ -90,7 +90,7 @@ def _under_mps(machine: Survey) -> Iterator[Survey]:
     if provided or machine.trouble or machine.gpus[0].platform != "CUDA" or not shutil.which(MPS_CONTROL):
         yield machine
         return
-    with TemporaryDirectory(prefix="tsdar-mps-") as folder:
+    with HeldFolder("tsdar-mps-") as folder:
         own = {"CUDA_MPS_PIPE_DIRECTORY": folder, "CUDA_MPS_LOG_DIRECTORY": folder}
 
         def control(*options: str, command: bytes = b"") -> bool:

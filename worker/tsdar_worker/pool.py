@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tsdar_worker.devices import Device
+from tsdar_worker.scratch import HeldFolder
 from tsdar_worker.slot_process import GRACE_S, Cluster, run_slot
 
 LEAVE_WITHIN_S = GRACE_S + 3
@@ -26,7 +27,7 @@ class Pool:
         self.restarts = 0
         self._devices = devices
         self._cluster = cluster
-        self._folder = TemporaryDirectory(prefix="tsdar-worker-", ignore_cleanup_errors=True)
+        self._folder = HeldFolder("tsdar-worker-")
         self._running: dict[int, tuple[BaseProcess, TemporaryDirectory[str]]] = {}
 
     def fill(self) -> None:
@@ -38,7 +39,7 @@ class Pool:
                 logger.info("Slot %d ended with status %d, and starts again", number, status)
                 self._forget(number)
                 self.restarts += 1
-            scratch = TemporaryDirectory(prefix="tsdar-slot-", ignore_cleanup_errors=True)
+            scratch = TemporaryDirectory(prefix="slot-", dir=self._folder.name, ignore_cleanup_errors=True)
             last_words = Path(self._folder.name, f"{number}.log")
             # The arguments go down a pipe, so the token shows in no process list.
             arguments = (f"{self.name}-{number}", device, self._cluster, scratch.name, last_words)

@@ -35,6 +35,7 @@ from tsdar_server.tokens import Tokens
 def create_app(controller: Controller, tokens: Tokens) -> FastAPI:
     app = DescribedApi(title="tsdar", version=version("tsdar"), docs_url=None, redoc_url=None)
     app.state.controller = controller
+    app.state.closing = False
     app.state.tokens = tokens
     app.add_middleware(Guard, tokens=tokens)
     app.state.metrics = metrics.new_registry(controller)

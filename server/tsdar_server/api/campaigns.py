@@ -117,7 +117,10 @@ async def watch_campaign(
             yield ServerSentEvent(event="progress", data=campaign)
         if campaign is None or campaign.status != "running":
             return
-        await asyncio.sleep(EVENT_INTERVAL_S)
+        for _ in range(5):
+            await asyncio.sleep(EVENT_INTERVAL_S / 5)
+            if request.app.state.closing:
+                return
 
 
 def _finished_rounds(campaign: CampaignRow) -> Select:

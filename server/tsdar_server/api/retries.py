@@ -81,15 +81,17 @@ Once = Annotated[_Once, Depends(_once, scope="function")]
 
 
 async def _fingerprint(request: Request) -> str:
-    """Of what was asked, not of its bytes: a form gets a new boundary each time it is sent."""
-    asked: list[object] = [request.url.path]
-    if "json" in request.headers.get("content-type", "").partition(";")[0].lower():
-        asked.append(await request.body() and await request.json())
-    for name, value in (await request.form()).multi_items():
+    """Of a form's fields, not its bytes: it gets a new boundary each time that it is sent."""
+    digest = hashlib.sha256(request.url.path.encode())
+    form = await request.form()
+    for name, value in form.multi_items():
         if isinstance(value, UploadFile):
-            digest = await run_in_threadpool(hashlib.file_digest, value.file, "sha256")  # type: ignore[arg-type]
+            content = await run_in_threadpool(hashlib.file_digest, value.file, "sha256")  # type: ignore[arg-type]
             await value.seek(0)
-            asked.append([name, value.filename, digest.hexdigest()])
+            digest.update(json.dumps([name, value.filename, content.hexdigest()]).encode())
         else:
-            asked.append([name, value])
-    return hashlib.sha256(json.dumps(asked, sort_keys=True, default=str).encode()).hexdigest()
+            digest.update(json.dumps([name, value]).encode())
+    if "form" not in request.headers.get("content-type", "").partition(";")[0].lower():
+        async for chunk in request.stream():
+            digest.update(chunk)
+    return digest.hexdigest()

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from tsdar.errors import InputError
-from tsdar_server.cli import operate, remote
+from tsdar_server.cli import operate, remote, tokens
 from tsdar_server.cli.operate import Workers
 
 app = typer.Typer(
@@ -105,6 +105,7 @@ def check(
 
 app.add_typer(remote.commands)
 app.add_typer(operate.commands)
+app.add_typer(tokens.commands, name="token")
 
 
 def main() -> None:

@@ -22,7 +22,11 @@ def serve_forever(options: Mapping[str, Any]) -> None:
         service = stack.enter_context(running_service(settings, settings.logs))
         if "token" not in settings.model_fields_set:
             path = stack.enter_context(token_file(service, settings.data))
-            print(f"The token is in {path}" if _output_is_a_log() else f"Token: {service.token}")
+            print(
+                f"The token is in {path}"
+                if settings.scheduler or _output_is_a_log()
+                else f"Token: {service.token}"
+            )
             print("It lasts until the service stops. Set TSDAR_TOKEN to choose your own.")
         print(f"tsdar is serving at {service.url}", flush=True)
         if service.workers_address:
