@@ -27,6 +27,7 @@ from tsdar.schemas import (
     System,
     TrajectoryFormat,
 )
+from tsdar.shot_schemas import NewShots, Shots
 from tsdar.spec import CampaignSpec, ImportSettings
 from tsdar.system_spec import SystemSpec
 
@@ -189,6 +190,26 @@ class Client:
         """The solute's trajectory from the starting structure to this frame."""
         return self._file(campaign_id, "segments", segment, "frames", frame, "ancestry", format=format)
 
+    def shoot(self, campaign_id: str, segment: int, frame: int, count: int = 20) -> Shots:
+        """Ask for shots from a frame, to measure its committor. They run even if the budget is spent."""
+        path = _under(campaign_id, "segments", segment, "frames", frame, "shots")
+        return self._service.call(Shots, "POST", path, json=NewShots.read({"count": count}).model_dump())
+
+    def shots(self, campaign_id: str, segment: int, frame: int) -> Shots:
+        return self._service.call(
+            Shots, "GET", _under(campaign_id, "segments", segment, "frames", frame, "shots")
+        )
+
+    def wait_for_shots(
+        self, campaign_id: str, segment: int, frame: int, timeout_s: float = math.inf
+    ) -> Shots:
+        """A frame's shots once they are all in, or once the campaign has stopped running."""
+        for _ in self._polls("The shots are still under way", timeout_s):
+            running = _unless_failed(self.campaign(campaign_id)).status == "running"
+            if not (found := self.shots(campaign_id, segment, frame)).pending or not running:
+                break
+        return found
+
     # Results
 
     def results(self, campaign_id: str) -> Results:
@@ -259,14 +280,25 @@ class Client:
             return self._service.call(kind, "POST", path, data=form, files=parts)
 
     def _outlast(self, status: str, look: Callable[[], Awaited], timeout_s: float) -> Awaited:
+        for _ in self._polls(f"It is still {status}", timeout_s):
+            if (found := look()).status != status:
+                break
+        return _unless_failed(found)
+
+    def _polls(self, unfinished: str, timeout_s: float) -> Iterator[None]:
+        """Ever more rarely, since asking takes time from the dynamics."""
         began = time.monotonic()
-        while (found := look()).status == status:
+        while True:
+            yield
             if (waited := time.monotonic() - began) >= timeout_s:
-                raise TimeoutError(f"It is still {status} after {timeout_s:g} s, and carries on.")
-            self._sleep(min(0.05 + waited / 30, 2, timeout_s - waited))  # asking takes time from the dynamics
-        if found.status == "failed":
-            raise (InputError if found.bad_input else ServiceError)(found.error)
-        return found
+                raise TimeoutError(f"{unfinished} after {timeout_s:g} s. The service carries on.")
+            self._sleep(min(0.1 + waited / 30, 2, timeout_s - waited))
+
+
+def _unless_failed(found: Awaited) -> Awaited:
+    if found.status == "failed":
+        raise (InputError if found.bad_input else ServiceError)(found.error)
+    return found
 
 
 def _under(campaign_id: str, *parts: str | int) -> str:

@@ -61,6 +61,7 @@ def test_each_python_example_runs_and_makes_its_call(reference, calls, as_a_read
         assert any(re.fullmatch(re.sub(r"\{\w+\}", "[^/]+", call), request) for request in sent), call
     assert names["model"].n_states == len(names["results"].states)
     assert len(names["seeds"]) == 5
+    assert names["committor"].shots + names["committor"].undecided == 5
 
 
 def test_each_curl_example_succeeds(calls, as_a_reader, monkeypatch):

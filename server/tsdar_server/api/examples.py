@@ -40,6 +40,7 @@ class Example:
 
 _CAMPAIGN = f"{PREFIX}/campaigns/{{campaign_id}}"
 _FRAME = f"{_CAMPAIGN}/segments/{{segment}}/frames/{{frame}}"
+_TABLES = {"sampling": {"budget": "300 ps", "random_seed": 1}, "model": {"n_states": 2}}
 _SELECTIONS = {"first": "resname ACE", "second": "resname NME"}
 
 EXAMPLES = {
@@ -54,8 +55,8 @@ EXAMPLES = {
         "client.system(system.id).status\nsystem = client.wait_for_system(system.id)"
     ),
     f"POST {PREFIX}/campaigns": Example(
-        'campaign = client.start_campaign(system.id, {"name": "first", "sampling": {"budget": "100 ps"}})',
-        body={"system_id": "$SYSTEM", "name": "first", "sampling": {"budget": "100 ps"}},
+        f"tables = {json.dumps(_TABLES)}\ncampaign = client.start_campaign(system.id, tables)",
+        body={"system_id": "$SYSTEM"} | _TABLES,
     ),
     f"GET {PREFIX}/campaigns": Example(
         "names = {each.id: each.name for each in client.campaigns()}", "limit=20"
@@ -93,6 +94,10 @@ EXAMPLES = {
     f"GET {_CAMPAIGN}/mechanism": Example("routes = client.mechanism(campaign.id).routes"),
     f"GET {_CAMPAIGN}/mechanism.csv": Example(
         "table = client.mechanism_csv(campaign.id)", saved_as="mechanism.csv"
+    ),
+    f"POST {_FRAME}/shots": Example("client.shoot(campaign.id, 0, 3, count=5)", body={"count": 5}),
+    f"GET {_FRAME}/shots": Example(
+        "client.shots(campaign.id, 0, 3).pending\ncommittor = client.wait_for_shots(campaign.id, 0, 3).committor"
     ),
     f"POST {_CAMPAIGN}/trajectories": Example(
         'client.import_trajectories(campaign.id, ["run.xtc"], {"origin": "biased"})',

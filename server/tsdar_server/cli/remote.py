@@ -24,6 +24,8 @@ Url = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="The service. Default: TSDAR_URL, or http://127.0.0.1:8000."),
 ]
+Segment = Annotated[int, typer.Argument(metavar="SEGMENT", min=0)]
+Frame = Annotated[int, typer.Argument(metavar="FRAME", min=0)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, as the REST API gives it.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Show progress until the campaign stops.")]
 Policy = Annotated[str | None, typer.Option(metavar="NAME", help="Such as tsdar, ood or least-counts.")]
@@ -111,7 +113,7 @@ def seeds(
     as_json: Json = False,
 ) -> None:
     """List the frames that the policy would seed from now, highest OOD score first."""
-    pair = _pair(between, ",", "--between takes two states, such as 0,1.") if between is not None else None
+    pair = _pair(between) if between is not None else None
     with connected(url) as client:
         found = client.seeds(campaign_id, count, policy, pair)
         if out:
@@ -158,6 +160,21 @@ def mechanism(
             kept = {} if first is not None else found.settings.model_dump(mode="json")
             found = client.compute_mechanism(campaign_id, kept | settings if settings else None)
         output.mechanism(found, as_json)
+
+
+@commands.command()
+def shoot(
+    campaign_id: CampaignId,
+    segment: Segment,
+    frame: Frame,
+    count: Annotated[int, typer.Option(metavar="N")] = 20,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Run shots from a frame, and show its committor."""
+    with connected(url) as client:
+        client.shoot(campaign_id, segment, frame, count)
+        output.shots(client.wait_for_shots(campaign_id, segment, frame), as_json)
 
 
 @commands.command()
@@ -209,9 +226,9 @@ def delete(
         client.delete(campaign_id)
 
 
-def _pair(text: str, separator: str, advice: str) -> tuple[int, int]:
+def _pair(text: str) -> tuple[int, int]:
     try:
-        first, second = map(int, text.split(separator))
+        first, second = map(int, text.split(","))
     except ValueError:
-        raise typer.BadParameter(advice) from None
+        raise typer.BadParameter("--between takes two states, such as 0,1.") from None
     return first, second

@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 
     from tsdar.client import Client
     from tsdar.mechanism import Average, Mechanism
+    from tsdar.results import Estimate
     from tsdar.schemas import Campaign, Seed
+    from tsdar.shot_schemas import Shots
 
 PAIRS_SHOWN = FEATURES_SHOWN = 3
 
@@ -63,6 +65,20 @@ def seeds(found: list["Seed"], as_json: bool) -> None:
     )
 
 
+def shots(found: "Shots", as_json: bool) -> None:
+    if as_json:
+        return document(found)
+    for state, arrivals in enumerate(found.arrivals):
+        _say(f"Reached state {state}: {arrivals}")
+    if found.committor and found.between:
+        verdict = "verified" if found.verified else "not verified"
+        _say(
+            "Committor from state {} to {}: {}, {}".format(*found.between, _written(found.committor), verdict)
+        )
+    if found.pending:
+        _say("More shots will run when the campaign does.")
+
+
 def mechanism(found: "Mechanism", as_json: bool) -> None:
     if as_json:
         return document(found)
@@ -95,7 +111,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[object]], if_empty: s
         _say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)))
 
 
-def _written(average: "Average") -> str:
+def _written(average: "Average | Estimate") -> str:
     interval = "" if average.low is None else f" ({average.low:.2f} to {average.high:.2f})"
     return f"{average.value:.2f}{interval}"
 
