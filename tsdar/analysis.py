@@ -16,6 +16,7 @@ from tsdar.fit_result import FitResult
 from tsdar.fitting import fit
 from tsdar.frontier import Frontier
 from tsdar.identity import number_to_keep
+from tsdar.markov_round import measure_sample
 from tsdar.microstates import Microstates
 from tsdar.pieces import Piece, Stretch, best_spacing, stratified_sample, stretches
 from tsdar.policies import refine
@@ -56,16 +57,25 @@ def analyse(
     frontier = Frontier(microstates=microstates, saved_model=saved_model)
     frontier = (frontier.inherit(previous) if previous else frontier).absorb(new)
 
-    findings, bottoms, chart = Findings(notes=notes), None, None
+    findings, bottoms, chart, ensemble = Findings(notes=notes), None, None, None
     if result:
         passes = _passes(result, trajectories, frontier.microstates)
         findings = _findings(result, sample, passes, spacing, notes)
         bottoms = _features_at(trajectories, result.representatives())
         chart = _chart(frontier, trajectories, bottoms, passes, rng)
+        findings.estimates, ensemble = measure_sample(
+            result, sample, settings.ancestry, spacing * settings.frame_interval_ps, rng
+        )
     overview = _overview(frontier, trajectories, settings.features, rng)
     keys = [piece.key for piece in pieces]
     analysis = Analysis(
-        frontier=frontier, findings=findings, overview=overview, sample=keys, bottoms=bottoms, chart=chart
+        frontier=frontier,
+        findings=findings,
+        overview=overview,
+        sample=keys,
+        bottoms=bottoms,
+        chart=chart,
+        ensemble=ensemble,
     )
     return analysis, pieces
 

@@ -13,15 +13,15 @@ TOP = 0.1  # a frame is on top of a barrier if its committor is this close to ½
 
 
 @dataclass(frozen=True)
-class Crossing:
-    """What a model says of the routes between two cores."""
+class Solution:
+    """What a model says of some states' cores, and of the passages between each two, in both directions."""
 
-    committor: np.ndarray  # (frames,)
-    passages: Measured  # log frames, forwards and backwards
-    barriers: Measured  # kT, forwards and backwards
-    evidence: np.ndarray  # (blocks,) how much of the flux each saw
-    top_evidence: np.ndarray  # (blocks,) how much of the barrier's top
-    leap: float  # the committor's typical change in one lag, from the top
+    passages: list[tuple[int, int]]
+    kinetics: Measured  # each state's log odds, then each passage's log time in frames
+    barriers: Measured  # each passage's, in kT
+    evidence: np.ndarray  # (blocks, like `kinetics`) how much of the flux behind it each block saw
+    top_evidence: np.ndarray  # (blocks, passages) how much of the barrier's top
+    leaps: np.ndarray  # (passages,) the committor's typical change in one lag, from the top
 
 
 class LaggedModel:
@@ -72,15 +72,18 @@ class LaggedModel:
         return chances
 
     def on_frames(self, chances: np.ndarray) -> np.ndarray:
-        return np.clip(self.data.memberships @ chances.astype(np.float32), 0, 1)
+        """Not clipped to 0–1: that would turn noise in a full state into population of a rare one."""
+        return self.data.memberships @ chances.astype(np.float32)
 
-    def solve(self, cores: np.ndarray, states: list[int]) -> tuple[Measured, dict[tuple[int, int], Crossing]]:
-        """The log odds of these states, and the crossing between each two, by transition path theory."""
+    def solve(self, cores: np.ndarray, states: list[int]) -> Solution:
+        """By transition path theory: a passage takes the population behind it over the flux, by every route."""
         weighted = self.reweighting
-        shares = weighted.at_both_ends(self.on_frames(self.first_reached(cores, states)))
+        members = self.on_frames(self.first_reached(cores, states))
+        shares = weighted.at_both_ends(members)
         populations = weighted.log_means(shares)
-        odds = populations - weighted.log_means(shares @ (1 - np.eye(len(states))))
-        crossings = {}
+        kinetics = [populations - weighted.log_means(shares @ (1 - np.eye(len(states))))]
+        evidence = [weighted.shares_by_block(weighted.squared_changes(members))]
+        passages, barriers, top_evidence, leaps = [], [], [], []
         for (a, i), (b, j) in combinations(enumerate(states), 2):
             chances = self.first_reached(cores, [i, j])
             sides = self.on_frames(chances)
@@ -88,25 +91,29 @@ class LaggedModel:
             on_top = weighted.at_both_ends((np.abs(sides[:, 1] - 0.5) < TOP) * 1.0)
             means = weighted.log_means(np.column_stack([weighted.at_both_ends(sides), moved, on_top]))
             flux = max(-chances[:, 0] @ self._stiffness @ chances[:, 1], 1e-100)
-            passages = means[:2] - means[[2, 2]]
-            crossings[i, j] = Crossing(
-                committor=sides[:, 1],
-                passages=replace(passages, values=means.values[:2] - np.log(flux)),
-                barriers=populations[[a, b]] - means[[3, 3]],
-                evidence=weighted.shares_by_block(moved),
-                top_evidence=weighted.shares_by_block(on_top),
-                leap=float(np.sqrt(weighted.weights @ (moved * on_top) / np.exp(means.values[3]))),
-            )
-        return odds, crossings
+            passages += [(i, j), (j, i)]
+            kinetics.append(replace(means[:2] - means[[2, 2]], values=means.values[:2] - np.log(flux)))
+            barriers.append(populations[[a, b]] - means[[3, 3]])
+            evidence += [weighted.shares_by_block(moved)] * 2
+            top_evidence += [weighted.shares_by_block(on_top)] * 2
+            leaps += [np.sqrt(weighted.weights @ (moved * on_top) / np.exp(means.values[3]))] * 2
+        return Solution(
+            passages,
+            Measured.stacked(kinetics),
+            Measured.stacked(barriers),
+            np.column_stack(evidence),
+            np.column_stack(top_evidence),
+            np.array(leaps),
+        )
 
     def predicted(self, chances: np.ndarray, frames: int) -> np.ndarray:
-        """[from, to]: the chance of going between the states that `chances` describe in so many frames."""
+        """[from, to]: the log chance of going between the states that `chances` describe in so many frames."""
         parts = self._loadings.T @ chances
         joint = (parts.T * (1 - self._decays) ** (frames / self.lag)) @ parts
-        return joint / joint.sum(axis=1, keepdims=True)
+        return np.log(np.maximum(joint / joint.sum(axis=1, keepdims=True), 1e-100))
 
     def observed(self, chances: np.ndarray) -> Measured:
-        """The logarithm of the same in the data, at this model's lag, with [from, to] flattened."""
+        """The same in the data, at this model's lag, with [from, to] flattened."""
         weighted, shares = self.reweighting, self.on_frames(chances)
         before, after = shares[weighted.pairs.starts], shares[weighted.pairs.ends]
         rows = []

@@ -7,6 +7,7 @@ from tsdar.chart import Chart
 from tsdar.estimates import Ensemble, Estimates
 from tsdar.features import FeatureSet
 from tsdar.frontier import Frontier
+from tsdar.lineages import Ancestry
 from tsdar.pieces import FrameId
 from tsdar.records import Record
 
@@ -17,6 +18,8 @@ class TrainingSettings(Record):
     n_states: int | None
     max_frames: int
     random_seed: int
+    frame_interval_ps: float = 1.0
+    ancestry: Ancestry = Ancestry()
     insist: bool = False  # whether too little data is an error, since no more will come
     measured_from: int | None = None  # the segment at which measuring began
 

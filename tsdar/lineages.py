@@ -17,45 +17,57 @@ class Ancestry(Record):
 
 
 @dataclass(frozen=True)
-class Blocks:
-    """Trajectories, the long ones cut short. Every array has one row per block."""
+class Sources:
+    """Where a fit's trajectories lie in their segments. Arrays have one row per trajectory."""
 
     segments: np.ndarray
-    first_frames: np.ndarray  # within the segment
-    places: np.ndarray  # the microstate of its first frame
-    relaxed_at: np.ndarray  # its first frame in a core, counted within the segment; infinite if there is none
+    first_frames: np.ndarray  # −1 if the trajectory begins with its seed
+    strides: np.ndarray
+    ancestry: Ancestry
+
+    @classmethod
+    def whole(cls, count: int, ancestry: Ancestry) -> "Sources":
+        """Trajectories that are the segments 0, 1, 2…"""
+        return cls(np.arange(count), np.zeros(count, int), np.ones(count, int), ancestry)
+
+    def locate(self, trajectories: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Rows of (segment, frame)."""
+        frames = self.first_frames[trajectories] + rows * self.strides[trajectories]
+        return np.column_stack([self.segments[trajectories], frames])
 
 
-def find_lineages(blocks: Blocks, ancestry: Ancestry, memory_frames: float) -> np.ndarray:
-    """Each block's lineage, numbered from 0.
+def find_lineages(sources: Sources, relaxed_at: np.ndarray, places: np.ndarray, memory: float) -> np.ndarray:
+    """Each trajectory's lineage, numbered from 0.
 
     In a campaign everything descends from one start. So a line of descent is cut where it has forgotten its
-    past: where it has been in a core, or has run for `memory_frames`.
+    past: in a core, or after `memory` frames. `relaxed_at` is each trajectory's first row in a core, or
+    infinite, and `places` the microstate in which it starts.
     """
-    relaxed_at: dict[int, float] = {}
-    for segment, frame in zip(blocks.segments.tolist(), blocks.relaxed_at.tolist(), strict=True):
-        relaxed_at[segment] = min(frame, relaxed_at.get(segment, np.inf))
+    in_core: dict[int, float] = {}
+    for segment, frame in zip(
+        sources.segments.tolist(), sources.first_frames + relaxed_at * sources.strides, strict=True
+    ):
+        in_core[segment] = min(frame, in_core.get(segment, np.inf))
 
+    ancestry = sources.ancestry
     inherited: dict[int, tuple[tuple, float]] = {}  # a segment's lineage, and that lineage's age at its seed
     for segment, (parent, frame) in enumerate(ancestry.parents.tolist(), ancestry.first_segment):
-        if parent < 0 or relaxed_at.get(segment, np.inf) <= 0:
+        if parent < 0 or in_core.get(segment, np.inf) <= 0:
             continue
-        lineage, age = inherited.get(parent, (("block", parent, 0), 0))
+        lineage, age = inherited.get(parent, (("alone", parent, 0), 0))
         age += frame + 1
-        if age > memory_frames or relaxed_at.get(parent, np.inf) <= frame:
-            lineage, age = ("children", parent, frame // memory_frames), 0
+        if age > memory or in_core.get(parent, np.inf) <= frame:
+            lineage, age = ("children", parent, frame // memory), 0
         inherited[segment] = lineage, age
 
     elsewhere = set(ancestry.seeded_elsewhere)
     numbers: dict[tuple, int] = {}
     lineages = []
-    for segment, frame, place in np.column_stack(
-        [blocks.segments, blocks.first_frames, blocks.places]
-    ).tolist():
-        lineage = ("block", segment, max(frame, 0))
+    for segment, frame, place in np.column_stack([sources.segments, sources.first_frames, places]).tolist():
+        lineage = ("alone", segment, max(frame, 0))
         if frame <= 0 and segment in inherited:
             lineage = inherited[segment][0]
-        elif frame <= 0 and segment in elsewhere and relaxed_at[segment] > 0:
+        elif frame <= 0 and segment in elsewhere and in_core[segment] > 0:
             lineage = ("place", place)  # seeds that lie together may well be copies
         lineages.append(numbers.setdefault(lineage, len(numbers)))
     return np.array(lineages)

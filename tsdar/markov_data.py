@@ -81,9 +81,9 @@ class MarkovData:
 
     @cached_property
     def blocks(self) -> np.ndarray:
-        """Each frame's block, numbered from 0. A short trajectory is one block."""
+        """Each frame's block, numbered from 0. A short trajectory is two, so that its halves can be compared."""
         lengths = np.bincount(self.owners)[self.owners]
-        parts = self.rows * np.maximum(np.rint(lengths * BLOCKS / len(lengths)), 1) // lengths
+        parts = self.rows * np.maximum(np.rint(lengths * BLOCKS / len(lengths)), 2) // lengths
         return np.cumsum((self.rows == 0) | (np.diff(parts, prepend=0) != 0)) - 1
 
     @cached_property

@@ -108,8 +108,8 @@ class Reweighting:
         return Measured(np.log(means), influences, leverage * np.sqrt(self._overlap))
 
     def shares_by_block(self, values: np.ndarray) -> np.ndarray:
-        """What each block gives to the mean of (pairs,) values."""
-        return self._by_block @ (self.weights * values)
+        """What each block gives to the mean of values that have a row per pair."""
+        return self._by_block @ (values.T * self.weights).T
 
     def at_both_ends(self, values: np.ndarray) -> np.ndarray:
         """For each pair, the mean of its two frames' values."""

@@ -150,7 +150,7 @@ def test_frames_without_solvent_are_analysed_but_never_seeded_from(api, dipeptid
     ("form", "status", "cause"),
     [
         ({"frame_interval": "1"}, 422, "no unit"),
-        ({"origin": "seeded"}, 422, "seed_segment"),
+        ({"origin": "seeded", "seed_frame": 0}, 422, "seed_segment"),
         ({"origin": "seeded", "seed_segment": 5, "seed_frame": 0}, 404, "no finished segment 5"),
         ({"path": "a.xtc"}, 422, "unknown key 'path'"),
     ],

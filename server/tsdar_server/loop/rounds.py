@@ -15,6 +15,7 @@ from tsdar_server import campaigns, systems
 from tsdar_server.db import blobs, pieces
 from tsdar_server.db.tables import CampaignRow, RoundRow, TaskRow
 from tsdar_server.loop import lineage
+from tsdar_server.loop.ancestry import ancestry
 from tsdar_server.loop.pace import Pace
 from tsdar_worker.messages import AnalyseOrder, Failure
 
@@ -175,6 +176,8 @@ def order(session: Session, task: TaskRow, campaign: CampaignRow) -> AnalyseOrde
             random_seed=int(
                 np.random.default_rng([spec.sampling.random_seed or 0, this.number, 1]).integers(2**31)
             ),
+            frame_interval_ps=campaigns.time_ps(campaign, 1),
+            ancestry=ancestry(session, campaign, this.first_segment),
             measured_from=task.details.get("measured_from"),
             insist=spec.sampling.budget == 0 and bool(spec.model.lag or spec.model.n_states),
         ),

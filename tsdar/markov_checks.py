@@ -1,0 +1,137 @@
+"""The checks that an estimate must pass, and its interval. docs/markov.md shows what each check catches."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from tsdar.core_kinetics import Solution
+from tsdar.markov_errors import coverage_factor
+from tsdar.markov_ladder import SIGNIFICANT, Ladder
+from tsdar.reweighting import Measured
+
+FEWEST_OBSERVATIONS = 4
+WIDEST = np.log(10) / 2  # half of an interval, in the logarithm
+MOST_DISAGREEMENT = np.log(1.25)  # beyond chance, between fits that should agree
+MOST_CORE_EFFECT = np.log(1.5)
+MOST_MEMORY = 3.3  # standard deviations
+LONGEST_LEAP = 0.35  # of the committor in one frame; 0.5 is straight into a core
+MOST_RECROSSING = np.log(2)
+LEAST_ALLOWANCE = 0.05  # for what no variation of the fit shows, such as a core's exact shape
+
+
+class Doubt(Enum):
+    """Why an estimate is withheld, and what would help. The first that applies is given."""
+
+    FEW = "too few independent lineages have crossed. Simulate for longer"
+    SEEDS = (
+        "the answer changes when the start of each trajectory is left out, so it rests on seeds that were out "
+        "of equilibrium. Use longer segments"
+    )
+    MEMORY = (
+        "related trajectories err alike, so a slow motion is missing from the features. Add features that "
+        "show it, or use much longer trajectories"
+    )
+    LAG = (
+        "the answer still changes with the lag. Use features that resolve the slow motions better, or longer "
+        "trajectories with frames closer together"
+    )
+    TEST = (
+        "the model fails the Chapman–Kolmogorov test, so a state hides a slow motion. Use more states, or "
+        "features that show it"
+    )
+    CORES = "the answer depends on the size of the cores, so these are not distinct basins. Use fewer states"
+    WIDE = "the interval would span more than a factor of ten. Simulate for longer"
+    COARSE = "the frames are too far apart to show the top of the barrier. Save them more often"
+    TOP = "too few independent frames lie on top of the barrier. Simulate for longer"
+    BLURRED = "the features do not resolve the top of the barrier. Add features that describe the crossing"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """On a logarithmic scale."""
+
+    value: float
+    half_width: float
+    doubt: Doubt | None
+
+
+def judge(
+    ladder: Ladder, tests: list[tuple[int, np.ndarray, Measured]]
+) -> tuple[list[Verdict], list[Verdict]]:
+    """Verdicts on the chosen solution's `kinetics`, and on its `barriers`."""
+    groups, solution, n_states = ladder.groups, ladder.chosen.solution, len(ladder.states)
+    finest, shorter = ladder.rungs[0].solution, ladder.rungs[ladder.level - 1].solution
+    late, halved = ladder.without_seeds(), ladder.with_half_cores()
+
+    def shift(other: Solution | None, part: str) -> np.ndarray:
+        return np.abs(getattr(other or solution, part).values - getattr(solution, part).values)
+
+    kinetics = solution.kinetics
+    observations = np.array([groups.observations(shares) for shares in solution.evidence.T])
+    others = [rung.solution.kinetics for rung in ladder.rungs[ladder.level - 1 :]]
+    drift = np.max([ladder.disagreement(kinetics, other) for other in others], axis=0)
+    misfit = np.append(np.zeros(n_states), _misfit(ladder, tests))
+    allowances = [drift, misfit, *(shift(other, "kinetics") for other in (shorter, late, halved))]
+    half_widths = _half_widths(groups.error(kinetics), observations, allowances)
+    failed = {
+        Doubt.FEW: observations < FEWEST_OBSERVATIONS,
+        Doubt.SEEDS: _rests_on_seeds(ladder, late) & (groups.error(kinetics) < WIDEST / 2),
+        Doubt.MEMORY: groups.memory(shorter.kinetics) > MOST_MEMORY,
+        Doubt.LAG: drift > MOST_DISAGREEMENT,
+        Doubt.TEST: misfit > MOST_DISAGREEMENT,
+        Doubt.CORES: shift(halved, "kinetics") > MOST_CORE_EFFECT,
+    }
+    failed = {doubt: _with_kin(flags, ladder) for doubt, flags in failed.items()}
+    verdicts = _verdicts(kinetics, half_widths, failed | {Doubt.WIDE: ~(half_widths < WIDEST)})
+
+    on_top = np.array([groups.observations(shares) for shares in solution.top_evidence.T])
+    # Where the features miss the committor, frames that are not on top seem to be, and recross at short lags.
+    recrossing = shift(finest, "kinetics")[n_states:]
+    allowances = [recrossing, *(shift(other, "barriers") for other in (shorter, late, halved))]
+    half_widths = _half_widths(groups.error(solution.barriers), on_top, allowances)
+    failed = {doubt: np.array([each.doubt == doubt for each in verdicts[n_states:]]) for doubt in Doubt}
+    failed[Doubt.COARSE] = finest.leaps > LONGEST_LEAP
+    failed[Doubt.TOP] = (on_top < FEWEST_OBSERVATIONS) | ~(half_widths < WIDEST)
+    failed[Doubt.BLURRED] = recrossing > MOST_RECROSSING
+    return verdicts, _verdicts(solution.barriers, half_widths, failed)
+
+
+def _half_widths(errors: np.ndarray, observations: np.ndarray, allowances: list[np.ndarray]) -> np.ndarray:
+    systematic = np.linalg.norm(allowances, axis=0)
+    return np.hypot(coverage_factor(observations) * errors, np.hypot(systematic, LEAST_ALLOWANCE))
+
+
+def _rests_on_seeds(ladder: Ladder, late: Solution | None) -> np.ndarray:
+    """Whether the later frames contradict the whole, or say too little to bear it out."""
+    kinetics = ladder.chosen.solution.kinetics
+    if late is None:
+        return np.ones(len(kinetics.values), bool)
+    contradicted = ladder.disagreement(kinetics, late.kinetics) > MOST_DISAGREEMENT
+    return contradicted | (ladder.groups.error(late.kinetics) > WIDEST)
+
+
+def _misfit(ladder: Ladder, tests: list[tuple[int, np.ndarray, Measured]]) -> np.ndarray:
+    """For each passage, the most that the model's prediction misses the data by, beyond chance."""
+    size, place = len(ladder.states), ladder.states.index
+    misses = [
+        np.abs(predicted - observed.values) - SIGNIFICANT * ladder.groups.error(observed)
+        for _, predicted, observed in tests
+    ]
+    worst = np.max([np.zeros(size**2), *misses[1:]], axis=0).reshape(size, size)
+    return np.array([worst[place(i), place(j)] for i, j in ladder.chosen.solution.passages])
+
+
+def _with_kin(flags: np.ndarray, ladder: Ladder) -> np.ndarray:
+    """A passage falls with its reverse, and a state's population with the last of its passages."""
+    n_states, passages = len(ladder.states), ladder.chosen.solution.passages
+    either_way = np.repeat(flags[n_states:].reshape(-1, 2).any(axis=1), 2)
+    cut_off = [either_way[[state in passage for passage in passages]].all() for state in ladder.states]
+    return np.append(flags[:n_states] | cut_off, either_way)
+
+
+def _verdicts(measured: Measured, half_widths: np.ndarray, failed: dict[Doubt, np.ndarray]) -> list[Verdict]:
+    return [
+        Verdict(float(value), float(half), next((doubt for doubt, flags in failed.items() if flags[k]), None))
+        for k, (value, half) in enumerate(zip(measured.values, half_widths, strict=True))
+    ]
