@@ -20,7 +20,7 @@ def test_a_stored_campaign_opens_whole_and_goes_on(serve, tmp_path, stored):
         assert TrainedModel.from_bytes(api.get(f"{campaign}/model").content).n_states == len(
             results["states"]
         )
-        assert "data:image/png" in api.get(f"{campaign}/report").text
+        assert "Where the campaign has been" in api.get(f"{campaign}/report").text
         (seed,) = api.ok("GET", f"{campaign}/seeds?count=1")["items"]
         assert api.get(seed["structure_url"]).text.count(" ALA ") == 10
 

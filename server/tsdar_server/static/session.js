@@ -1,0 +1,93 @@
+// Signing in, calling the API with the token, and keeping parts of the page up to date.
+
+const POLL_MS = 2000;
+const signInForm = document.getElementById("sign-in");
+
+function tell(notice, text) {
+  Object.assign(notice, { textContent: text ?? "", hidden: !text });
+}
+
+// The response, if it is a success. Otherwise an error with the cause that the service gave.
+async function api(path, { json, ...options } = {}) {
+  const headers = { Authorization: `Bearer ${sessionStorage.token}` };
+  if (json) [headers["Content-Type"], options.body] = ["application/json", JSON.stringify(json)];
+  const response = await fetch(`api/v1/${path}`, { headers, ...options }).catch(() => {
+    throw new Error("The service does not answer. If its command has ended, the report is in its output folder.");
+  });
+  if (response.ok) return response;
+  const problem = await response.json().catch(() => ({ detail: `${response.status} ${response.statusText}` }));
+  if (response.status === 401) askForToken(problem.detail);
+  throw new Error(problem.detail);
+}
+
+function askForToken(cause) {
+  sessionStorage.removeItem("token");
+  document.getElementById("signed-in").hidden = document.getElementById("sign-out").hidden = true;
+  signInForm.hidden = false;
+  tell(signInForm.querySelector(".notice"), cause);
+}
+
+// Calls `start` with the caller's name and role, once there is a token that the service knows.
+async function whenSignedIn(start) {
+  if (!sessionStorage.token) return askForToken();
+  await reporting(async () => {
+    const caller = await (await api("tokens/me")).json();
+    document.getElementById("signed-in").hidden = document.getElementById("sign-out").hidden = false;
+    start(caller);
+  });
+}
+
+async function reporting(work, notice = document.getElementById("trouble")) {
+  try {
+    await work();
+    tell(notice, null);
+  } catch (error) {
+    tell(notice, sessionStorage.token && error.message);
+  }
+}
+
+// Runs `update` now, after each press of a button that changes something, and regularly while the tab is in sight.
+function keepUpdating(update) {
+  const poll = async () => {
+    if (!document.hidden) await reporting(update);
+    if (sessionStorage.token) setTimeout(poll, POLL_MS);
+  };
+  document.addEventListener("click", ({ target }) => {
+    if (target.dataset.post) reporting(() => api(target.dataset.post, { method: "POST" }).then(update));
+  });
+  poll();
+}
+
+// Replaces an element's content with the server's, and keeps what the reader had opened, chosen, typed or scrolled.
+function replaceContent(element, html) {
+  if (element.lastHtml === html) return;
+  const all = (selector) => [...element.querySelectorAll(selector)];
+  const kept = all("details[id], select[id], input[id]").map(({ id, open, value }) => ({ id, open, value }));
+  const scrolled = all(".scroll").map((box) => [box.scrollLeft, box.scrollTop]);
+  const [focused, top] = [all("a, button, input, select, summary").indexOf(document.activeElement), scrollY];
+  element.innerHTML = element.lastHtml = html;
+  for (const { id, open, value } of kept) {
+    const now = document.getElementById(id);
+    if (now?.matches("details")) now.open = open;
+    else if (now?.matches("input") || [...(now?.options ?? [])].some((option) => option.value === value)) now.value = value;
+  }
+  all(".scroll").forEach((box, index) => box.scrollTo(...(scrolled[index] ?? [0, 0])));
+  all("a, button, input, select, summary")[focused]?.focus({ preventScroll: true });
+  scrollTo(scrollX, top);
+}
+
+signInForm.addEventListener("submit", (event) => {
+  event.preventDefault();
+  const token = signInForm.elements.token.value.trim();
+  if (!/^[ -~]+$/.test(token)) return askForToken("That is not a token, which is one line of letters, digits and signs.");
+  sessionStorage.token = token;
+  location.reload();
+});
+signInForm.elements.file.addEventListener("change", async ({ target }) => {
+  signInForm.elements.token.value = (await target.files[0]?.slice(0, 1000).text()) ?? "";
+  signInForm.requestSubmit();
+});
+document.getElementById("sign-out").addEventListener("click", () => {
+  sessionStorage.removeItem("token");
+  location.reload();
+});

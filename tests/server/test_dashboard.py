@@ -1,0 +1,110 @@
+"""The live dashboard, in a real browser."""
+
+import json
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.server.browsing import HOSTILE, chromium, downloaded, plot, shown_frame, traces, visiting
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def signed_in(browser, api):
+    @contextmanager
+    def visit(query="", token=None, **options):
+        with visiting(browser, f"{api.root}/{query}", **options) as page:
+            page.fill("[name=token]", token or api.headers["Authorization"].split()[1])
+            page.click("#sign-in button")
+            expect(page.locator("#sign-out")).to_be_visible()
+            yield page
+
+    return visit
+
+
+def test_a_system_goes_from_the_form_to_a_downloaded_structure(api, signed_in, dipeptide_pdb):
+    with signed_in(refusals=[422]) as page:
+        systems = len(api.all("/systems"))
+        page.set_input_files("[name=folder]", dipeptide_pdb.parent)
+        expect(page.locator("[name=campaign_file]")).not_to_have_value("")
+        page.fill("[name=campaign_file]", "[system]\nsolvent = 'vacuum'\n[sampling]\nrandom_seed = 1")
+        page.fill("[name=name]", HOSTILE)
+        page.fill("[name=budget]", "50")
+        page.click("#submit button")
+        expect(page.locator("#submit .notice")).to_contain_text("sampling.budget: 50 has no unit")
+        assert len(api.all("/systems")) == systems
+
+        page.fill("[name=budget]", "1 µs")
+        page.click("#submit button")
+        page.click("#status [data-post$=pause]")
+        expect(page.locator("#status .badge")).to_have_text("paused")
+        campaign = f"/campaigns/{page.url.partition('campaign=')[2]}"
+        assert api.ok("GET", campaign)["status"] == "paused"
+        assert page.inner_text("h1") == HOSTILE
+        api.ok("PATCH", campaign, json={"sampling": {"budget": "60 ps"}})
+        page.click("#status [data-post$=resume]")
+        api.until(campaign, lambda answer: answer["status"] != "paused")
+        found = api.finished(campaign) and api.ok("GET", f"{campaign}/results")
+
+        expect(page.locator(".headline")).not_to_contain_text("so far")
+        expect(page.locator(".headline")).to_contain_text("tsdar found")
+        page.click("#states [data-pick='0']")
+        segment, frame = shown_frame(page)
+        assert (segment, frame) == (found["states"][0]["segment"], found["states"][0]["frame"])
+        assert (
+            downloaded(page, ".download") == api.get(f"{campaign}/segments/{segment}/frames/{frame}").content
+        )
+        assert json.loads(downloaded(page, "[data-name='results.json']"))["name"] == HOSTILE
+
+        page.click(".bar >> text=Campaigns")
+        expect(page.locator("#campaigns")).to_contain_text(HOSTILE)
+        expect(page.locator("#workers")).to_contain_text("of 2 slots busy")
+
+
+def test_any_feature_can_be_put_on_the_map(api, signed_in, dipeptide_pdb):
+    system = api.system([dipeptide_pdb], '{"solvent": "vacuum"}')
+    features = {"kind": "distances", "selection": "not element H"}
+    campaign = api.start(system, "20 ps", model={"features": features}, sampling={"random_seed": 1})
+    api.finished(campaign)
+    names = [each["name"] for each in api.all(f"{campaign}/coordinates")]
+    with signed_in(f"?campaign={campaign.split('/')[-1]}", width=380) as page:
+        expect(page.locator("#map-x option")).to_have_count(len(names))
+        name = next(name for name in reversed(names) if name not in page.evaluate("Object.keys(planes.axes)"))
+        page.select_option("#map-y", name)
+        page.wait_for_function("name => name in planes.axes", arg=name)
+        expect(plot(page, "Where the campaign").locator(".ytitle")).to_have_text(f"{name} (nm)")
+        assert all(0.1 < y < 1 for y in traces(page, "Where the campaign")[0]["y"])
+
+    assert "no Boltzmann weights" in api.get(f"{campaign}/surface").json()["detail"]
+    assert f"Did you mean '{names[0]}'" in api.get(f"{campaign}/surface?x=slow coordinat 1").json()["detail"]
+
+
+def test_a_reader_sees_failures_with_their_causes_and_can_change_nothing(api, signed_in, tmp_path):
+    (broken := tmp_path / "<b>broken.pdb").write_text("not a structure")
+    cause = api.system([broken])["error"]
+    token = api.ok("POST", "/tokens", json={"name": "dashboard-reader", "role": "read"})["token"]
+    with signed_in(token=token, width=380, refusals=[401]) as page:
+        expect(page.locator(".failures")).to_contain_text(cause)
+        expect(page.locator("#submit")).to_be_hidden()
+        assert page.locator("[data-post]").count() == 0
+
+        api.ok("DELETE", "/tokens/dashboard-reader")
+        expect(page.locator("#sign-in .notice")).to_contain_text("revoked")
+        (tmp_path / "tsdar.token").write_text(api.headers["Authorization"].split()[1] + "\n")
+        page.set_input_files("#sign-in [name=file]", tmp_path / "tsdar.token")
+        expect(page.locator("#submit")).to_be_visible()
+
+
+def test_the_pages_hold_no_data_and_admit_only_their_own_scripts(api):
+    anonymous = {"Authorization": ""}
+    page = api.get(f"{api.root}/", headers=anonymous)
+    assert "script-src 'self';" in page.headers["Content-Security-Policy"]
+    assert api.get("/views/service", headers=anonymous).status_code == 401
+    assert api.get(f"{api.root}/static/assets.py").status_code == 404
+    assert api.get(f"{api.root}/", params={"campaign": HOSTILE}).status_code == 422
