@@ -80,7 +80,8 @@ def report(names):
             inside = (low <= truth) & (truth <= high)
             held += inside.tolist()
             print(
-                f"  {quantity:18} given {len(given):2}, truth {truth[0]:9.4g}, from {value.min():9.4g} to {value.max():9.4g};"
+                f"  {quantity:18} given {len(given):2}, truth {truth[0]:9.4g}, "
+                f"from {value.min():9.4g} to {value.max():9.4g};"
                 f" median off by {np.exp(np.median(misses)):.2f}× ({np.median(misses):.2f} kT), within 2×: "
                 f"{(misses < np.log(2)).sum()}; median interval {np.exp(np.median(widths)):.2f}×; held: {inside.sum()}"
             )

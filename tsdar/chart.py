@@ -99,12 +99,19 @@ class Chart(Record):
         """Each frame's bin: on whichever leg of its state it has climbed furthest."""
         components = self.model.components(features)
         scores = self.model.score_components(components)
-        progress = components @ self.directions + self.offsets + self._other_states_legs[scores.states]
+        first, second = scores.pairs.T
         # The angle from its own centre, as a share of the way to the barrier.
-        angle = np.arccos(1 - scores.ood) / self._half_angles[scores.pairs[:, 0], scores.pairs[:, 1]]
-        linear = np.minimum(np.maximum(progress.max(axis=1) * LEVELS, 0), LEVELS - 1)
-        levels = np.where(angle > 0.5, LEVELS + (angle > 0.75), linear)
-        return progress.argmax(axis=1) * BINS_PER_LEG + levels.astype(np.intp)
+        angle = np.arccos(1 - scores.ood) / self._half_angles[first, second]
+        high = angle > 0.5
+        on_crest = self._legs_between[first, second] & high[:, None]
+        progress = components @ self.directions + self.offsets
+        progress = (
+            np.where(on_crest, np.maximum(progress, 0.5), progress) + self._other_states_legs[scores.states]
+        )
+        legs = progress.argmax(axis=1)
+        linear = np.minimum(np.maximum(progress.max(axis=1) * LEVELS, high * CORE_LEVELS), LEVELS - 1)
+        levels = np.where(on_crest[np.arange(len(legs)), legs], LEVELS + (angle > 0.75), linear)
+        return legs * BINS_PER_LEG + levels.astype(np.intp)
 
     def core_of(self, features: np.ndarray) -> int:
         """The core that one frame is in, or −1. Shots ask often, and the legs alone can usually say no."""
@@ -123,6 +130,13 @@ class Chart(Record):
     @cached_property
     def _other_states_legs(self) -> np.ndarray:
         return np.where(np.arange(self.n_states)[:, None] == np.ravel(self.routes), 0, -np.inf)
+
+    @cached_property
+    def _legs_between(self) -> np.ndarray:
+        """(states, states, legs)."""
+        legs = np.zeros((self.n_states, self.n_states, len(self.offsets)), bool)
+        legs[*np.repeat(self.routes, 2, axis=0).T, np.arange(len(self.offsets))] = True
+        return legs
 
     @cached_property
     def _half_angles(self) -> np.ndarray:

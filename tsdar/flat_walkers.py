@@ -111,7 +111,7 @@ class Guide:
             density = (
                 populations[bins] * np.minimum(chance, 1) ** 3 * (chart.cores(WIDE_CORE_LEVELS)[bins] < 0)
             )
-            shots[bins] = attention * density / max(density.sum(), 1e-300) * (top > 1e-200)
+            shots[bins] = attention**2 * density / max(density.sum(), 1e-300) * (top > 1e-200)
         rates = shots / (self.weights * populations) * (populations > 1e-200)
         return rates / max(rates.max(), 1e-300)
 
@@ -128,7 +128,7 @@ def _attention(chart: Chart, capacities: np.ndarray, basins: np.ndarray) -> np.n
         widest = np.maximum(widest, np.minimum(widest[:, via, None], widest[via]))
     shares = np.sqrt(capacities / widest[first, second])
     heights = np.log(basins[::BINS_PER_LEG].reshape(-1, 2).max(axis=1) / capacities + 1)
-    return np.maximum(shares * (heights / heights[shares > 0.5].max()).clip(max=1), LEAST_ATTENTION)
+    return np.maximum(shares * np.sqrt(heights / heights[shares > 0.5].max()).clip(max=1), LEAST_ATTENTION)
 
 
 def _narrowest_cut(flux: np.ndarray, bins: np.ndarray) -> float:

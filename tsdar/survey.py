@@ -14,7 +14,7 @@ from tsdar.records import Record
 from tsdar.verification import Trial
 from tsdar.walker_estimates import Measurement, estimate
 
-FEWEST_MOVE_STEPS = 10  # fresh velocities cost as much as a few steps, and too many of them add heat
+FEWEST_MOVE_STEPS = 15  # fresh velocities cost as much as a few steps, and too many of them add heat
 CHECKS_PER_SHOT = 25
 FEWEST_MOVES, FEWEST_SHOTS = 60_000, 600  # below which flat walkers seldom pass their checks
 WANTED_SHOTS = 25_000  # one-way. With these, the walkers' own error is the larger.

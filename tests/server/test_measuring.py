@@ -202,12 +202,16 @@ def test_shots_and_walkers_repeat_whatever_finishes_first_and_outlast_a_failed_t
 
 
 def test_a_user_can_ask_for_shots_from_any_frame_of_a_finished_campaign(run, found, folder, tmp_path, serve):
-    api = serve(shutil.copytree(folder, tmp_path / "copy"))
+    with serve(shutil.copytree(folder, tmp_path / "copy"), "--workers", "1") as api:
+        shoot_over_rest(api, run, found)
+
+
+def shoot_over_rest(api, run, found):
     state = found.states[1]
     path = f"/campaigns/{run.id}/segments/{state.segment}/frames/{state.frame}/shots"
     assert api.get(path).json()["committor"] is None
     assert api.post(path, json={"count": 12}).json()["pending"]
-    assert api.wait(run.id)["stop_reason"] == "budget"
+    assert api.finished(f"/campaigns/{run.id}")["stop_reason"] == "budget"
     shots = api.get(path).json()
     assert (shots["arrivals"], shots["committor"]["value"], shots["verified"]) == ([0, 12], 1, False)
     assert api.post(path, json={"count": 10**6}).status_code == 422

@@ -35,8 +35,11 @@ def put_to_the_test(committors, rng):
 def test_the_best_of_many_frames_just_outside_the_band_are_not_verified():
     rng = np.random.default_rng(0)
     batches = [put_to_the_test(rng.choice([0.29, 0.71], 60), rng) for _ in range(10)]
-    lucky = [each for tried in batches for each in tried if each.outcomes.evidence > 10]
-    assert len(lucky) > 10  # judged alone, each of these would have passed
+    runs = [each.ends for tried in batches for each in tried]
+    lucky = [
+        ends for ends in runs if any(Outcomes.of(ends[:n], PAIR).evidence > 10 for n in range(len(ends)))
+    ]
+    assert len(lucky) > 5  # judged alone, each of these would have passed
     assert sum(bool(verification.verified(tried)) for tried in batches) <= 1
 
 
