@@ -1,14 +1,18 @@
 """Read a campaign file."""
 
 import gzip
+import os
 import tomllib
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 from tsdar.errors import InputError
+from tsdar.steering_spec import MAX_STRUCTURE_CHARACTERS, START, Range, Steering
 
 MAX_BYTES = 1_000_000
+MAX_STRUCTURE_BYTES = 200_000_000
+_WATERS = ("HOH", "WAT", "SOL", "TIP")
 
 
 def is_campaign_file(path: Path) -> bool:
@@ -18,7 +22,7 @@ def is_campaign_file(path: Path) -> bool:
 def read_tables(path: Path) -> dict[str, Any]:
     """The file's tables, not yet validated."""
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        with _open(path) as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise InputError(f"{path} is larger than {MAX_BYTES:,} bytes, the limit for a campaign file.")
@@ -31,3 +35,46 @@ def read_tables(path: Path) -> dict[str, Any]:
         ) from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path} cannot be read: {error}") from None
+
+
+def with_structures(steering: Steering, folder: Path) -> tuple[Steering, set[Path]]:
+    """The table with each structure's text in place of its path, and those files."""
+    paths: dict[Path, str] = {}
+
+    def filled(ranges: list[Range]) -> list[Range]:
+        return [each if each.structure in (None, START) else read(each) for each in ranges]
+
+    def read(given: Range) -> Range:
+        path = (folder / os.path.expanduser(given.structure or "")).resolve()  # noqa: PTH111
+        paths[path] = _heavy_atom_records(path)
+        return given.model_copy(update={"structure": paths[path]})
+
+    states = {name: filled(ranges) for name, ranges in steering.states.items()}
+    steering = steering.model_copy(update={"states": states, "bounds": filled(steering.bounds)})
+    if len(steering.model_dump_json()) > MAX_STRUCTURE_CHARACTERS:
+        raise InputError(
+            "The structures in [steering] hold more than about 11,000 heavy atoms in all. "
+            "Cut them down to the atoms that are compared, such as the Cα."
+        )
+    return steering, set(paths)
+
+
+def _heavy_atom_records(path: Path) -> str:
+    """Of a PDB file's first model, without water: they travel in the campaign's settings."""
+    try:
+        with _open(path) as file:
+            text = file.read(MAX_STRUCTURE_BYTES).decode("ascii", errors="replace")
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        raise InputError(f"steering: the structure {path} cannot be read: {error}") from None
+    records = [
+        line.rstrip()
+        for line in text.partition("\nENDMDL")[0].splitlines()
+        if line.startswith(("ATOM  ", "HETATM", "TER")) and line[17:20] not in _WATERS and line[76:78] != " H"
+    ]
+    if not any(line.startswith(("ATOM", "HETATM")) for line in records) or "_atom_site." in text:
+        raise InputError(f"steering: {path} is not a PDB file with atoms. Convert it to one.")
+    return "\n".join(records) + "\n"
+
+
+def _open(path: Path) -> IO[bytes]:
+    return cast(IO[bytes], gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb"))

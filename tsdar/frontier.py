@@ -1,21 +1,23 @@
 """All that a policy needs, in bounded space: visits per microstate, and a pool of scored candidate seeds."""
 
-from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
-from tsdar.microstates import Microstates, tally
-from tsdar.payoff import Payoff
+from tsdar.microstates import TALLIES, Microstates, tally
+from tsdar.payoff import Falls, Payoff
 from tsdar.pieces import Piece, batches
 from tsdar.records import Record
 from tsdar.trained_model import TrainedModel
 
 KEPT_PER_CELL = 2  # of the newest frames, and as many of the most promising
-KEPT_PER_PAIR = 500  # of the highest scores
+KEPT_PER_PAIR = 500  # of the highest scores, and as many distinct frames spread along the ridge
+NEIGHBOUR_FRAMES = 10  # frames of one segment that are closer than this are not distinct
 REUSE_DISCOUNT = 0.7  # each segment seeded from a frame lowers its promise by this factor
 BATCH_FRAMES = 10_000
+LONGEST_FALL = 100  # frames
 
 
 class Candidates(Record):
@@ -39,12 +41,40 @@ class Candidates(Record):
     def followed_by(self, newer: "Candidates") -> "Candidates":
         return Candidates(**{name: np.concatenate([old, getattr(newer, name)]) for name, old in self})
 
-    def pruned(self) -> "Candidates":
+    def only(self, rows: np.ndarray) -> "Candidates":
+        return Candidates(**{name: column[rows] for name, column in self})
+
+    def distinct(self, rows: np.ndarray) -> np.ndarray:
+        """Those of `rows` that are left when each, highest score first, rules out its neighbours in time."""
+        rows = rows[np.argsort(-self.ood[rows], kind="stable")]
+        ruled_out: set[int] = set()
+        kept = []
+        for row, place in zip(rows.tolist(), _places(self.ids[rows]).tolist(), strict=True):
+            if place not in ruled_out:
+                kept.append(row)
+                ruled_out.update(range(place - NEIGHBOUR_FRAMES + 1, place + NEIGHBOUR_FRAMES))
+        return np.array(kept, np.intp)
+
+    def pruned(self, ood_threshold: float) -> "Candidates":
+        pairs = self.pairs @ np.array([1 << 16, 1])
         newest = rank_within(self.cells, np.arange(len(self.cells))) < KEPT_PER_CELL
         promising = rank_within(self.cells, self.promise) < KEPT_PER_CELL
-        highest = rank_within(self.pairs @ np.array([1 << 16, 1]), self.ood) < KEPT_PER_PAIR
+        highest = rank_within(pairs, self.ood) < KEPT_PER_PAIR
         keep = newest | ((promising | highest) & (self.ood > 0))
-        return Candidates(**{name: column[keep] for name, column in self})
+        ridge = self.distinct(np.flatnonzero(self.ood >= ood_threshold))
+        turns = rank_within(self.cells[ridge], self.promise[ridge])
+        keep[ridge[rank_within(pairs[ridge], self.promise[ridge] / np.sqrt(1 + turns)) < KEPT_PER_PAIR]] = (
+            True
+        )
+        return self.only(keep)
+
+
+class Aims(Record):
+    """What the user wants of the seeds. None leaves it to the policy."""
+
+    refining_share: float | None = None
+    pairs: list[tuple[int, int]] | None = None  # to refine
+    goal_gaps: np.ndarray | None = None  # (candidates,) how far each is from the goal; 0 within it
 
 
 class Frontier(Record):
@@ -53,6 +83,8 @@ class Frontier(Record):
     candidates: Candidates | None = None
     walking: Payoff = Payoff()
     sampling: Payoff = Payoff()
+    falls: Falls = Falls()
+    aims: Aims = Aims()
 
     @cached_property
     def model(self) -> TrainedModel | None:
@@ -68,9 +100,9 @@ class Frontier(Record):
         microstates, _ = self.microstates.visited(cells.centres, cells.tallies)
         candidates = None
         if (old := previous.candidates) is not None:
-            microstates, now_in = microstates.visited(old.features, np.zeros((len(old.ids), 4)))
+            microstates, now_in = microstates.visited(old.features, np.zeros((len(old.ids), TALLIES)))
             candidates = self._scored(old.ids, old.features, now_in, old.uses)
-        payoffs = {"walking": previous.walking, "sampling": previous.sampling}
+        payoffs = {"walking": previous.walking, "sampling": previous.sampling, "falls": previous.falls}
         return self.model_copy(update={"microstates": microstates, "candidates": candidates} | payoffs)
 
     def absorb(self, pieces: Iterable[Piece]) -> "Frontier":
@@ -86,11 +118,21 @@ class Frontier(Record):
         features = np.concatenate(
             [piece.features for piece in pieces] + [piece.start[None] for piece in seeded]
         )
-        energies = np.full(len(features), np.nan)
-        energies[len(features) - len(seeded) :] = [piece.parent_energy_kt for piece in seeded]
-        microstates, cells = self.microstates.visited(features, tally(energies))
+        energies = np.concatenate(
+            [
+                np.full(len(piece.whole), np.nan) if piece.energies_kt is None else piece.energies_kt
+                for piece in pieces
+            ]
+            + [[piece.parent_energy_kt for piece in seeded]]
+        )
+        counts = [len(piece.whole) for piece in pieces] + [1] * len(seeded)
+        walked = np.repeat([piece.walker for piece in [*pieces, *seeded]], counts)
+        microstates, cells = self.microstates.visited(features, tally(energies, walked))
 
-        rows = np.flatnonzero(np.concatenate([piece.whole for piece in pieces]))
+        whole = np.concatenate([piece.whole for piece in pieces])
+        # A walker that stands still leaves the same structure under several frame numbers.
+        whole[1:] &= np.diff(features[: len(whole)], axis=0).any(axis=1)
+        rows = np.flatnonzero(whole)
         candidates = self.candidates
         if len(rows):
             segments = np.repeat([piece.segment for piece in pieces], [len(piece.whole) for piece in pieces])
@@ -99,23 +141,37 @@ class Frontier(Record):
             new = self._scored(ids, features[rows], cells[rows], np.zeros(len(rows), np.int64))
             candidates = new if candidates is None else candidates.followed_by(new)
         if candidates is not None:
-            used = Counter(piece.parent for piece in seeded)
-            uses = candidates.uses + [used.get(tuple(frame), 0) for frame in candidates.ids.tolist()]
-            candidates = candidates.model_copy(update={"uses": uses}).pruned()
+            parents = np.sort(_places(np.array([piece.parent for piece in seeded], np.int64).reshape(-1, 2)))
+            places = _places(candidates.ids)
+            uses = candidates.uses + parents.searchsorted(places, "right") - parents.searchsorted(places)
+            threshold = self.model.ood_threshold if self.model else np.inf
+            candidates = candidates.model_copy(update={"uses": uses}).pruned(threshold)
         return self.model_copy(
-            update={"microstates": microstates, "candidates": candidates} | self._payoffs(pieces, cells)
+            update={"microstates": microstates, "candidates": candidates, "falls": self._falls(seeded)}
+            | self._payoffs(pieces, cells)
         )
+
+    def _falls(self, seeded: list[Piece]) -> Falls:
+        seeded, falls = [piece for piece in seeded if not piece.walker and piece.follows_parent], self.falls
+        if self.model and self.model.n_states > 1 and seeded:
+            threshold = self.model.ood_threshold
+            on_top = self.model.score(np.stack([piece.start for piece in seeded])).ood >= threshold
+            for piece in compress(seeded, on_top):
+                down = self.model.score(piece.features[:LONGEST_FALL]).ood < threshold / 2
+                falls = falls.after(1 + int(down.argmax()) if down.any() else len(down), down.any())
+        return falls
 
     def _payoffs(self, pieces: list[Piece], cells: np.ndarray) -> dict[str, Payoff]:
         """A new cell is credited to the first frame that fell in it."""
-        walked = np.repeat([piece.walker for piece in pieces], [len(piece.whole) for piece in pieces])
-        visited, firsts = np.unique(cells[: len(walked)], return_index=True)
-        finders = walked[firsts[visited >= len(self.microstates.visits)]]
+        ways = [
+            "refining" if piece.refining else "walking" if piece.walker else "sampling" for piece in pieces
+        ]
+        way = np.repeat(ways, [len(piece.whole) for piece in pieces])
+        visited, firsts = np.unique(cells[: len(way)], return_index=True)
+        finders = way[firsts[visited >= len(self.microstates.visits)]]
         return {
-            name: getattr(self, name).after(
-                len(walked), int((walked == kind).sum()), int((finders == kind).sum())
-            )
-            for name, kind in (("walking", True), ("sampling", False))
+            name: getattr(self, name).after(len(way), int((way == name).sum()), int((finders == name).sum()))
+            for name in ("walking", "sampling")
         }
 
     def _scored(
@@ -129,6 +185,11 @@ class Frontier(Record):
         return Candidates(
             ids=ids, features=features, cells=cells, ood=ood, states=states, pairs=pairs, uses=uses
         )
+
+
+def _places(ids: np.ndarray) -> np.ndarray:
+    """One number for each row of (segment, frame), consecutive within a segment."""
+    return ids @ np.array([1 << 32, 1])
 
 
 def rank_within(groups: np.ndarray, merit: np.ndarray) -> np.ndarray:

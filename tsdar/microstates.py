@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from pydantic import field_validator
 
 from tsdar.clustering import farthest_points, nearest
 from tsdar.records import Record
@@ -13,12 +14,13 @@ MAX_CELLS = 4 * CELLS
 FRAMES_PER_CELL = 20  # fewer cells while data is scarce, or every count would be one
 MAX_FITTED_FRAMES = 30_000
 PASS_DEPTH_KT = 3.0
+TALLIES = 5
 
 
-def tally(energies_kt: np.ndarray) -> np.ndarray:
-    """For each frame: a visit, and the first three moments of its energy, which is NaN if not measured."""
+def tally(energies_kt: np.ndarray, walked: np.ndarray) -> np.ndarray:
+    """For each frame: a visit, the first three moments of its energy (NaN if not measured), and if a walker's."""
     known = np.nan_to_num(energies_kt)
-    return np.column_stack([np.ones(len(known)), np.isfinite(energies_kt), known, known**2])
+    return np.column_stack([np.ones(len(known)), np.isfinite(energies_kt), known, known**2, walked])
 
 
 class Microstates(Record):
@@ -26,7 +28,12 @@ class Microstates(Record):
     axes: np.ndarray  # (features, dimensions), orthonormal
     radius: float
     centres: np.ndarray  # (cells, features): real frames, so that their visits carry over to new axes
-    tallies: np.ndarray  # (cells, 4), sums of `tally` over what fell in each
+    tallies: np.ndarray  # (cells, TALLIES), sums of `tally` over what fell in each
+
+    @field_validator("tallies")
+    @classmethod
+    def _with_every_column(cls, tallies: np.ndarray) -> np.ndarray:
+        return np.pad(tallies, [(0, 0), (0, TALLIES - tallies.shape[1])])  # an older round stored fewer
 
     @classmethod
     def fit(cls, trajectories: Sequence[np.ndarray], lag: int) -> "Microstates":
@@ -47,11 +54,16 @@ class Microstates(Record):
         cells = int(np.clip(frames // FRAMES_PER_CELL, 2, CELLS))
         _, gaps = farthest_points(points, np.full(len(points), np.inf, np.float32), 0.0, cells)
         radius = max(float(np.sqrt(gaps.max())), 1e-6)
-        return cls(origin=origin, axes=axes, radius=radius, centres=now[:0], tallies=np.zeros((0, 4)))
+        return cls(origin=origin, axes=axes, radius=radius, centres=now[:0], tallies=np.zeros((0, TALLIES)))
 
     @property
     def visits(self) -> np.ndarray:
         return self.tallies[:, 0]
+
+    @property
+    def trained_visits(self) -> np.ndarray:
+        """Those that the network learns from: all but walkers'."""
+        return self.tallies[:, 0] - self.tallies[:, 4]
 
     def low_lying(self, cells: np.ndarray) -> np.ndarray:
         """Which of these cells are not clearly higher in potential energy than the lowest of them.
@@ -59,7 +71,7 @@ class Microstates(Record):
         The committor is ½ all along a ridge, but paths cross at its passes. Where solvent drowns the
         differences in noise, or nothing was measured, every cell passes.
         """
-        _, counts, sums, squares = self.tallies.T
+        _, counts, sums, squares, _ = self.tallies.T
         known = counts > 0
         if (freedom := counts.sum() - known.sum()) < 2:
             return np.ones(len(cells), bool)

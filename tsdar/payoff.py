@@ -1,13 +1,17 @@
-"""How well each way of exploring has paid lately, in new microstates per frame."""
+"""How well each way of exploring has paid lately, and how long a ridge holds a segment."""
 
 import math
 
 from pydantic import BaseModel
 
 MEMORY_FRAMES = 10_000
+FALL_FADING = 0.98
+FEWEST_FALLS = 3
 
 
 class Payoff(BaseModel, frozen=True):
+    """In new microstates per frame."""
+
     frames: float = 0.0
     new_cells: float = 0.0
 
@@ -21,3 +25,17 @@ class Payoff(BaseModel, frozen=True):
     def rate(self) -> float:
         """Optimistic about whatever has not been tried lately."""
         return (self.new_cells + 0.2) / (self.frames + 10)
+
+
+class Falls(BaseModel, frozen=True):
+    """How long the latest segments that began on a ridge took to fall off it."""
+
+    frames: float = 0.0
+    ended: float = 0.0
+
+    def after(self, frames: int, ended: bool) -> "Falls":
+        return Falls(frames=self.frames * FALL_FADING + frames, ended=self.ended * FALL_FADING + ended)
+
+    @property
+    def mean_frames(self) -> float | None:
+        return self.frames / self.ended if self.ended >= FEWEST_FALLS else None

@@ -25,6 +25,8 @@ class Piece(Record):
     whole: np.ndarray  # (frames,) True where every atom is stored, so that the frame can be a seed
     spacing: int = 1  # between its frames, in the campaign's frame intervals; more in a coarser import
     walker: bool = False  # then the frames are places that were reached, not a trajectory
+    refining: bool = False  # a walker that kept to a ridge
+    energies_kt: np.ndarray | None = None  # (frames,) potential; of a walker only
     # In a seeded segment's first piece: its seed.
     parent: FrameId | None = None
     parent_features: np.ndarray | None = None

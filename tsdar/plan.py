@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel
 
 from tsdar.errors import InputError
@@ -21,7 +22,12 @@ MAX_STEPS_PER_FRAME = 100_000_000
 MAX_BUDGET_FRAMES = 10**12
 FEWEST_SEGMENTS = 10  # a small budget is cut finer, so that there is still something to adapt to
 LAGS_PER_SEGMENT = 5
-# Larger solutes relax more slowly: (solute atoms at most, time between frames in ps).
+# A fit tries lags up to a tenth of a segment. This leaves it room to double the one that it has found.
+FOUND_LAGS_PER_SEGMENT = 25
+MOST_LENGTHENING = 20
+FRAMES_PER_RELAXATION = 5
+COARSENINGS = (1, 2, 5, 10)
+# The finest that are worth storing: (solute atoms at most, time between frames in ps).
 FRAME_INTERVALS = ((50, 0.2), (200, 1.0), (math.inf, 10.0))
 
 
@@ -106,11 +112,16 @@ def plan_dynamics(given: DynamicsSpec, system: SystemTraits) -> Dynamics:
 
 
 def plan_schedule(
-    spec: CampaignSpec, system: SystemTraits, budget_ps: float, frame_interval_ps: float | None = None
+    spec: CampaignSpec,
+    system: SystemTraits,
+    budget_ps: float,
+    frame_interval_ps: float | None = None,
+    relaxation_ps: float = 0,
 ) -> Schedule:
     """Fit frames, segments and equilibration to the time step and the budget.
 
-    `frame_interval_ps` is that of the frames already stored, if there are any.
+    `frame_interval_ps` is that of the frames already stored, if there are any. Otherwise features that take
+    `relaxation_ps` to forget their values may make frames coarser than usual.
     """
     timestep = plan_dynamics(spec.dynamics, system).timestep
 
@@ -122,9 +133,11 @@ def plan_schedule(
     if interval := frame_interval_ps or spec.sampling.frame_interval:
         per_frame = steps("sampling.frame_interval", interval)
     else:
-        wanted = min(
-            _usual_interval_ps(system), (length or math.inf) / 10, budget_ps / (10 * FEWEST_SEGMENTS)
+        finest = usual_interval_ps(system)
+        suited = max(
+            finest * c for c in COARSENINGS if c == 1 or finest * c <= relaxation_ps / FRAMES_PER_RELAXATION
         )
+        wanted = min(suited, (length or math.inf) / 10, budget_ps / (10 * FEWEST_SEGMENTS))
         common = reduce(math.gcd, (steps(name, time) for name, time in given.items() if time), 0)
         per_frame = _round_steps(wanted / timestep, dividing=common)
     interval = per_frame * timestep
@@ -136,7 +149,7 @@ def plan_schedule(
     # A small first budget makes frames finer than usual. Once it is extended, segments get their usual length.
     usual = FRAMES_PER_SEGMENT
     if spec.sampling.frame_interval is None:
-        usual = min(round(usual * max(_usual_interval_ps(system) / interval, 1)), MOST_CHOSEN_FRAMES)
+        usual = min(round(usual * max(usual_interval_ps(system) / interval, 1)), MOST_CHOSEN_FRAMES)
     per_segment = length_frames or max(
         min(usual, max(budget_frames // FEWEST_SEGMENTS, 10)), LAGS_PER_SEGMENT * lag_frames
     )
@@ -149,6 +162,21 @@ def plan_schedule(
     return Schedule(per_frame, per_segment, budget_frames, round(equilibration / timestep), timestep)
 
 
+def segment_frames(usual: int, found_lag: int, budget_frames: int) -> int:
+    """Longer than usual where a round has found that the features need a long lag."""
+    longest = min(MOST_LENGTHENING * usual, MOST_CHOSEN_FRAMES, budget_frames // FEWEST_SEGMENTS)
+    return max(usual, min(FOUND_LAGS_PER_SEGMENT * found_lag, longest))
+
+
+def relaxation_frames(features: np.ndarray) -> int:
+    """When the autocorrelation of (frames, features), summed over them, has fallen to 1/e."""
+    spread = 2 * features.var(axis=0).sum()
+    for lag in range(1, len(features) // 2):
+        if np.square(features[lag:] - features[:-lag]).mean(axis=0).sum() >= (1 - 1 / math.e) * spread:
+            return lag
+    return len(features) // 2
+
+
 def interval_under_imports(imported_ps: float, given: DynamicsSpec, system: SystemTraits | None) -> float:
     """The frame interval for a campaign that begins with imports: theirs, or a part of it if they are coarse."""
     if system is None or not system.can_simulate:
@@ -157,10 +185,10 @@ def interval_under_imports(imported_ps: float, given: DynamicsSpec, system: Syst
     steps = round(imported_ps / timestep)
     if abs(steps * timestep / imported_ps - 1) > 1e-6:
         return imported_ps
-    return round(_round_steps(_usual_interval_ps(system) / timestep, dividing=steps) * timestep, 12)
+    return round(_round_steps(usual_interval_ps(system) / timestep, dividing=steps) * timestep, 12)
 
 
-def _usual_interval_ps(system: SystemTraits) -> float:
+def usual_interval_ps(system: SystemTraits) -> float:
     if system.settings.model:
         return POTENTIALS[system.settings.model].frame_interval
     return next(interval for atoms, interval in FRAME_INTERVALS if system.solute_atoms <= atoms)

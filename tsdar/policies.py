@@ -1,20 +1,37 @@
 """Policies: which frames the next segments start from. Each is a pure function of the frontier."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
+from importlib.metadata import entry_points
 from itertools import chain, islice, zip_longest
 
 import numpy as np
 
+from tsdar.clustering import squared_distances
 from tsdar.errors import InputError
 from tsdar.frontier import Candidates, Frontier, rank_within
 from tsdar.payoff import MEMORY_FRAMES
+from tsdar.pieces import FrameId
+from tsdar.ridge import Ridge
+
+PLUG_INS = "tsdar.policies"  # the entry point group
 
 # Any frame of a segment trains the network. Each is valued as finding this many new microstates, and at more
 # as the campaign ages: new microstates never run out, but lie ever higher up the walls.
 WORTH_OF_A_FRAME = 0.006
-REFINING_SHARES = (0.25, 0.5)  # least and most, once a barrier has been crossed
-MOST_WALKING = 0.75  # of the exploring seeds
+REFINING_SHARES = (0.1, 0.5)  # least and most, once a barrier has been crossed
+SHARE_FOR_A_NEW_RIDGE = 0.75
+# A ridge's need is halved once segments have visited it so often, or if it holds this share of their frames.
+WELL_KNOWN_VISITS, BUSY_RIDGE = 400, 0.08
+CLIMBING, ON_THE_RIDGE = 0.35, 0.15  # of the refining seeds, those that start walkers
+FALLS_PER_SEGMENT, FEWEST_FRAMES = 5, 10  # a segment from a ridge teaches little once it has fallen
+TRYING, SETTLING = 0.15, 0.5  # of the exploring seeds
+SETTLED_VISITS, REMOTE_RADII = 150, 4  # a place is remote with fewer visits within so many radii
+LINGERING_VISITS = 8  # to one microstate
+COMPARED_CELLS = 200
+MOST_WALKING = 0.9  # of the rest
+WALKERS_ODDS = 4  # what a walker finds lies further over a barrier, and counts so many times
 # Seeds are drawn, not simply ranked, because several bundles are seeded before the first of them reports.
 RARITY_POWER = 3
 PROMISE_POWER = 4
@@ -29,6 +46,10 @@ class Seed:
     between: tuple[int, int] | None
     reason: str
     walker: bool = False
+    ridge: Ridge | None = None  # where the walker goes, if it is not to explore
+    enough_frames: int | None = (
+        None  # unless the user set a length, several segments this short share its time
+    )
 
 
 Policy = Callable[[Frontier, int, np.random.Generator], list[Seed]]
@@ -42,43 +63,167 @@ def explore_and_refine(frontier: Frontier, count: int, rng: np.random.Generator)
     """
     worth = WORTH_OF_A_FRAME * np.sqrt(frontier.microstates.visits.sum() / MEMORY_FRAMES)
     walking, sampling = frontier.walking.rate, frontier.sampling.rate + worth
-    refining_share = np.clip(worth / (worth + walking + sampling), *REFINING_SHARES)
-    walking_share = min(walking / (walking + sampling), MOST_WALKING)
+    walking_share = min(1 / (1 + sampling / (WALKERS_ODDS * walking)), MOST_WALKING)
+    pairs = linking_pairs(frontier) if frontier.aims.pairs is None else frontier.aims.pairs
+    needs = np.array([_need(frontier, pair) for pair in pairs])
+    if (refining_share := frontier.aims.refining_share) is None:
+        by_payoff = np.clip(worth / (worth + walking + sampling), *REFINING_SHARES)
+        refining_share = max(by_payoff, SHARE_FOR_A_NEW_RIDGE * needs.max(initial=0))
 
-    share = int(count * refining_share + rng.random())
-    pairs = [frontier.pairs[index] for index in rng.permutation(len(frontier.pairs))]
-    in_turns = chain.from_iterable(zip_longest(*(refine(frontier, pair, share, rng) for pair in pairs)))
-    seeds = {(seed.segment, seed.frame): seed for seed in islice(filter(None, in_turns), share)}
-    for seed in least_counts(frontier, count, rng):
-        if len(seeds) < count:
-            seeds.setdefault((seed.segment, seed.frame), replace(seed, walker=rng.random() < walking_share))
+    seeds: dict[FrameId, Seed] = {}
+
+    def take(offered: Iterable[Seed]) -> None:
+        for seed in offered:
+            if len(seeds) < count:
+                seeds.setdefault((seed.segment, seed.frame), seed)
+
+    if pairs:
+        shares = rng.multinomial(int(count * refining_share + rng.random()), needs / needs.sum())
+        for pair, share in zip(pairs, shares.tolist(), strict=True):
+            take(_refining_seeds(frontier, pair, share, rng) if share else [])
+    take(_settling_seeds(frontier, count - len(seeds), rng))
+    exploring = [towards_the_goal(frontier, count, rng), least_counts(frontier, count, rng)]
+    in_turns = _in_turns([exploring[index] for index in rng.permutation(2)])
+    take(replace(seed, walker=rng.random() < walking_share) for seed in in_turns)
     return list(seeds.values())
 
 
-def refine(frontier: Frontier, pair: tuple[int, int], count: int, rng: np.random.Generator) -> list[Seed]:
-    """High-scoring frames between two states, one per low-lying microstate, past the threshold of Eq. 8."""
-    pool = frontier.candidates
-    if pool is None or frontier.model is None:
-        return []
+def _need(frontier: Frontier, pair: tuple[int, int]) -> float:
+    """1 for a ridge that the network has never seen, and near 0 for one that segments cross by themselves."""
+    if (pool := frontier.candidates) is None or frontier.model is None:
+        return 1.0
     rows = pool.between(pair)
-    rows = rows[pool.ood[rows] >= frontier.model.ood_threshold]
-    rows = rows[rank_within(pool.cells[rows], pool.promise[rows]) == 0]
+    cells = np.unique(pool.cells[rows[pool.ood[rows] >= frontier.model.ood_threshold]])
+    visits = frontier.microstates.trained_visits
+    known = visits[cells].sum()
+    return float(1 / (1 + known / WELL_KNOWN_VISITS + (known / max(visits.sum(), 1) / BUSY_RIDGE) ** 2))
+
+
+def _settling_seeds(frontier: Frontier, count: int, rng: np.random.Generator) -> list[Seed]:
+    """Some of `count` seeds, at places far from most segments. A basin is no state until several have stayed in it.
+
+    Low-lying places get a trial. Once a segment has lingered in one, it gets more.
+    """
+    if (pool := frontier.candidates) is None:
+        return []
+    cells, rows = frontier.microstates, _one_per_cell(pool, rng)
+    trained = cells.trained_visits
+    rows = rng.permutation(rows[trained[pool.cells[rows]] < SETTLED_VISITS])[:COMPARED_CELLS]
+    gaps = squared_distances(cells.project(pool.features[rows]), cells.project(cells.centres))
+    nearby = (gaps < (REMOTE_RADII * cells.radius) ** 2) @ trained
+    remote = nearby < min(SETTLED_VISITS, trained.sum() / 4)
+    lingered = rows[remote & (trained[pool.cells[rows]] >= LINGERING_VISITS)]
+    if len(lingered):
+        drawn = draw(lingered, np.log(trained[pool.cells[lingered]]), rng.binomial(count, SETTLING), rng)
+    else:
+        rows, nearby = rows[remote], nearby[remote]
+        low = cells.low_lying(pool.cells[rows])
+        drawn = draw(rows[low], -2 * np.log1p(nearby[low]), rng.binomial(count, TRYING), rng)
+    return [seed_of(frontier, pool, row, "explore: a place where few segments have stayed") for row in drawn]
+
+
+def _one_per_cell(pool: Candidates, rng: np.random.Generator) -> np.ndarray:
+    """One of the least used frames of each microstate."""
+    return np.flatnonzero(rank_within(pool.cells, rng.random(len(pool.cells)) - pool.uses) == 0)
+
+
+def linking_pairs(frontier: Frontier) -> list[tuple[int, int]]:
+    """The pairs that trajectories cross between, and for a state that is in none, its nearest neighbour."""
+    pairs = frontier.pairs
+    if (pool := frontier.candidates) is None or len(states := np.unique(pool.states).tolist()) < 2:
+        return pairs
+    points = frontier.microstates.project(pool.features)
+    for state in states:
+        if not any(state in pair for pair in pairs):
+            inside = pool.states == state
+            gaps = squared_distances(points[inside], points[~inside]).min(axis=0)
+            neighbour = int(pool.states[~inside][gaps.argmin()])
+            pairs.append((min(state, neighbour), max(state, neighbour)))
+    return pairs
+
+
+def _refining_seeds(
+    frontier: Frontier, pair: tuple[int, int], count: int, rng: np.random.Generator
+) -> list[Seed]:
+    """Walkers that cross anew from either basin, walkers along the ridge, and segments that train the network."""
+    if (pool := frontier.candidates) is None:
+        return []
+    visits = frontier.microstates.visits[pool.cells]
+    bottoms = [np.flatnonzero(pool.states == state) for state in pair]
+    bottoms = [draw(rows, RARITY_POWER * np.log(visits[rows] + 1), count, rng) for rows in bottoms]
+    tops, seeds = _ridge_rows(frontier, pair, count, rng), []
+    enough = None
+    if (fall := frontier.falls.mean_frames) and frontier.model:
+        enough = round(max(FALLS_PER_SEGMENT * max(fall, frontier.model.lag), FEWEST_FRAMES))
+    for turn, luck in enumerate(rng.random(count)):
+        side = int(rng.integers(2))
+        if turn < len(tops) and luck > CLIMBING + ON_THE_RIDGE:
+            seeds.append(replace(seed_of(frontier, pool, tops[turn], _on_top_of(pair)), enough_frames=enough))
+            continue
+        if turn < len(tops) and luck > CLIMBING:
+            start = target = tops[turn]
+            reason = f"refine: walks along the ridge between states {pair[0]} and {pair[1]}"
+        elif turn < min(map(len, bottoms)):
+            # Heading for the other basin can find a lower pass than any that is known.
+            aimed = turn < len(tops) and rng.random() < 0.5
+            start, target = bottoms[side][turn], tops[turn] if aimed else bottoms[1 - side][turn]
+            reason = f"refine: climbs from state {pair[side]} to the ridge with state {pair[1 - side]}"
+        else:
+            continue
+        ridge = Ridge(pair=pair, target=frontier.microstates.project(pool.features[target]).tolist())
+        seeds.append(replace(seed_of(frontier, pool, start, reason), between=pair, walker=True, ridge=ridge))
+    return seeds
+
+
+def refine(frontier: Frontier, pair: tuple[int, int], count: int, rng: np.random.Generator) -> list[Seed]:
+    """Distinct frames between two states, past the threshold of Eq. 8: from each low-lying microstate in turn."""
+    if (pool := frontier.candidates) is None:
+        return []
+    return [seed_of(frontier, pool, row, _on_top_of(pair)) for row in _ridge_rows(frontier, pair, count, rng)]
+
+
+def _on_top_of(pair: tuple[int, int]) -> str:
+    return f"refine: a high OOD score between states {pair[0]} and {pair[1]}"
+
+
+def _ridge_rows(
+    frontier: Frontier, pair: tuple[int, int], count: int, rng: np.random.Generator
+) -> np.ndarray:
+    if (pool := frontier.candidates) is None or frontier.model is None:
+        return np.zeros(0, np.intp)
+    rows = pool.between(pair)
+    rows = pool.distinct(rows[pool.ood[rows] >= frontier.model.ood_threshold])
     rows = rows[frontier.microstates.low_lying(pool.cells[rows])]
-    drawn = draw(rows, PROMISE_POWER * np.log(pool.promise[rows] + 1e-30), count, rng)
-    reason = f"refine: a high OOD score between states {pair[0]} and {pair[1]}"
-    return [seed_of(frontier, pool, row, reason) for row in drawn]
+    # A microstate's second frame is as good as another's first if that scores two thirds as much.
+    turns = rank_within(pool.cells[rows], pool.promise[rows])
+    return draw(rows, PROMISE_POWER * np.log(pool.promise[rows] + 1e-30) - 2 * np.log1p(turns), count, rng)
 
 
 def least_counts(frontier: Frontier, count: int, rng: np.random.Generator) -> list[Seed]:
     """A frame from each of the least visited microstates."""
     if (pool := frontier.candidates) is None:
         return []
-    rows = np.flatnonzero(rank_within(pool.cells, rng.random(len(pool.cells)) - pool.uses) == 0)
+    rows = _one_per_cell(pool, rng)
     visits = frontier.microstates.visits[pool.cells]
     drawn = draw(rows, -RARITY_POWER * np.log(np.maximum(visits[rows], 1)), count, rng)
     return [
         seed_of(frontier, pool, row, f"explore: a rarely visited microstate (visits: {visits[row]:.0f})")
         for row in drawn
+    ]
+
+
+def towards_the_goal(frontier: Frontier, count: int, rng: np.random.Generator) -> list[Seed]:
+    """FAST (Zimmerman and Bowman 2015): microstates by nearness to the goal plus rarity, each scaled to 0–1."""
+    pool, gaps = frontier.candidates, frontier.aims.goal_gaps
+    if pool is None or gaps is None or gaps.min() == 0:
+        return []
+    rows = np.flatnonzero(rank_within(pool.cells, -gaps) == 0)
+    visits = frontier.microstates.visits[pool.cells[rows]]
+    rewards = sum((cost.max() - cost) / (np.ptp(cost) or 1) for cost in (gaps[rows], visits))
+    ranks = np.argsort(np.argsort(-rewards))
+    return [
+        seed_of(frontier, pool, row, "explore: near the goal, and rarely visited")
+        for row in draw(rows, -2 * np.log1p(ranks), count, rng)
     ]
 
 
@@ -89,9 +234,20 @@ def highest_scores(
     if (pool := frontier.candidates) is None:
         return []
     rows = np.arange(len(pool.ood)) if pair is None else pool.between(pair)
-    best = rows[np.lexsort((rng.random(len(rows)), -pool.ood[rows]))[:count]]
+    best = enumerate(_highest(rows, pool.ood[rows], count, rng), 1)
+    return [seed_of(frontier, pool, row, f"ood: rank {rank} by OOD score") for rank, row in best]
+
+
+def max_entropy(frontier: Frontier, count: int, rng: np.random.Generator) -> list[Seed]:
+    """Kleiman and Shukla (2023): the frames whose softmax outputs have the highest Shannon entropy."""
+    if (pool := frontier.candidates) is None:
+        return []
+    model, rows = frontier.model, np.arange(len(pool.ood))
+    outputs = model.softmax_outputs(pool.features) if model else np.ones((len(rows), 1))
+    entropies = (outputs * np.log(1 / np.maximum(outputs, 1e-30))).sum(axis=1)
     return [
-        seed_of(frontier, pool, row, f"ood: rank {rank} by OOD score") for rank, row in enumerate(best, 1)
+        seed_of(frontier, pool, row, f"max-entropy: the network's outputs have entropy {entropies[row]:.3f}")
+        for row in _highest(rows, entropies, count, rng)
     ]
 
 
@@ -104,14 +260,48 @@ POLICIES: dict[str, Policy] = {
     "tsdar": explore_and_refine,
     "ood": highest_scores,
     "least-counts": least_counts,
+    "max-entropy": max_entropy,
     "plain": plain,
 }
 
 
 def find_policy(name: str) -> Policy:
-    if name not in POLICIES:
-        raise InputError(f"there is no policy {name!r}. Choose one of: {', '.join(POLICIES)}")
-    return POLICIES[name]
+    return POLICIES.get(name) or _plug_in(name)
+
+
+@cache
+def _plug_in(name: str) -> Policy:
+    installed = entry_points(group=PLUG_INS)
+    if name not in installed.names:
+        names = ", ".join([*POLICIES, *sorted(installed.names - POLICIES.keys())])
+        raise InputError(f"there is no policy {name[:100]!r}. Choose one of: {names}")
+    try:
+        policy = installed[name].load()
+    except Exception as error:
+        raise InputError(
+            f"the policy {name!r} ({installed[name].value}) cannot be loaded: {error!r}"
+        ) from error
+    if not callable(policy):
+        raise InputError(f"the policy {name!r} ({installed[name].value}) is not a function")
+
+    def checked(frontier: Frontier, count: int, rng: np.random.Generator) -> list[Seed]:
+        try:
+            seeds = list(islice(policy(frontier, count, rng), count))
+        except Exception as error:
+            raise InputError(f"The policy {name!r} failed: {error!r}") from error
+        pool = frontier.candidates
+        rows = {
+            (segment, frame): row for row, (segment, frame) in enumerate(pool.ids.tolist() if pool else [])
+        }
+        for seed in seeds:
+            if not isinstance(seed, Seed) or (seed.segment, seed.frame) not in rows:
+                raise InputError(
+                    f"The policy {name!r} returned {seed!r:.200}, which is no Seed among the frontier's candidates. "
+                    "Make each with tsdar.policies.seed_of."
+                )
+        return seeds
+
+    return checked
 
 
 def draw(rows: np.ndarray, log_weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -124,3 +314,11 @@ def seed_of(frontier: Frontier, pool: Candidates, row: int, reason: str) -> Seed
     pair = tuple(pool.pairs[row].tolist())
     between = pair if pair in frontier.pairs else None
     return Seed(segment, frame, float(pool.ood[row]), int(pool.states[row]), between, reason)
+
+
+def _highest(rows: np.ndarray, merit: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    return rows[np.lexsort((rng.random(len(rows)), -merit))[:count]]
+
+
+def _in_turns(lists: list[list[Seed]]) -> Iterator[Seed]:
+    return filter(None, chain.from_iterable(zip_longest(*lists)))

@@ -8,6 +8,7 @@ from tsdar.errors import InputError
 from tsdar.feature_spec import FeatureSpec
 from tsdar.mechanism import MechanismSpec
 from tsdar.shares import Shares
+from tsdar.steering_spec import Steering
 from tsdar.system_spec import SystemSpec
 from tsdar.table import AUTO, Table
 from tsdar.units import PositiveTime, Pressure, Rate, Temperature, Time, WallTime, format_time
@@ -61,6 +62,7 @@ class CampaignSpec(Table):
     dynamics: DynamicsSpec = DynamicsSpec()
     sampling: SamplingSpec = SamplingSpec()
     model: ModelSpec = ModelSpec()
+    steering: Steering = Steering()
     mechanism: MechanismSpec = MechanismSpec()
 
     @model_validator(mode="after")

@@ -1,9 +1,18 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.signal import lfilter
 
 from tsdar.errors import InputError
-from tsdar.plan import SystemTraits, interval_under_imports, plan_dynamics, plan_schedule
+from tsdar.plan import (
+    SystemTraits,
+    interval_under_imports,
+    plan_dynamics,
+    plan_schedule,
+    relaxation_frames,
+    segment_frames,
+)
 from tsdar.spec import CampaignSpec, DynamicsSpec
 from tsdar.system_spec import SystemSpec
 
@@ -74,3 +83,18 @@ def test_coarse_imports_do_not_coarsen_the_campaign(imported_ps, interval_ps):
 def test_a_budget_shorter_than_the_lag_is_refused():
     with pytest.raises(InputError, match="too few for one time-lagged pair"):
         plan_schedule(CampaignSpec.read({"model": {"lag": "10 ps"}}), system(), 5.0)
+
+
+@pytest.mark.parametrize(("memory_frames", "interval_ps"), [(1, 0.2), (15, 0.4), (30, 1.0), (300, 2.0)])
+def test_frames_are_further_apart_where_features_relax_slowly(memory_frames, interval_ps):
+    noise = np.random.default_rng(0).normal(size=(20_000, 4))
+    relaxation_ps = 0.2 * relaxation_frames(lfilter([1], [1, -np.exp(-1 / memory_frames)], noise, axis=0))
+    schedule = plan_schedule(CampaignSpec(), system(), 1e5, relaxation_ps=relaxation_ps)
+    assert (schedule.frame_interval_ps, schedule.frames_per_segment) == (interval_ps, 50)
+    given = CampaignSpec.read({"sampling": {"frame_interval": "0.1 ps"}})
+    assert plan_schedule(given, system(), 1e5, relaxation_ps=relaxation_ps).frame_interval_ps == 0.1
+
+
+def test_segments_grow_with_the_lag_that_a_round_finds_within_the_budget():
+    assert [segment_frames(50, lag, 10**6) for lag in (1, 2, 4, 16, 512)] == [50, 50, 100, 400, 1000]
+    assert segment_frames(50, 16, 2000) == 200

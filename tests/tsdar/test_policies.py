@@ -1,13 +1,26 @@
 """The frontier and the policies, on a plane with two states: x < 0 and x > 0."""
 
+from dataclasses import replace
+from itertools import combinations
+
 import numpy as np
 import pytest
 
-from tsdar.frontier import KEPT_PER_CELL, KEPT_PER_PAIR, Frontier
+from tsdar.errors import InputError
+from tsdar.frontier import KEPT_PER_CELL, KEPT_PER_PAIR, Aims, Frontier
 from tsdar.microstates import Microstates
 from tsdar.payoff import Payoff
 from tsdar.pieces import Piece
-from tsdar.policies import POLICIES, explore_and_refine, highest_scores, least_counts, refine
+from tsdar.policies import (
+    POLICIES,
+    explore_and_refine,
+    find_policy,
+    highest_scores,
+    least_counts,
+    max_entropy,
+    refine,
+)
+from tsdar.spec import CampaignSpec
 from tsdar.trained_model import TrainedModel
 
 TWO_STATES = TrainedModel(
@@ -43,7 +56,8 @@ def test_every_frame_is_counted_once_and_the_pool_stays_bounded(pieces):
     frontier = frontier_of(pieces, TWO_STATES)
     assert frontier.microstates.visits.sum() == 400 * 50
     assert (
-        len(frontier.candidates.ids) <= 2 * KEPT_PER_CELL * len(frontier.microstates.visits) + KEPT_PER_PAIR
+        len(frontier.candidates.ids)
+        <= 2 * KEPT_PER_CELL * len(frontier.microstates.visits) + 2 * KEPT_PER_PAIR
     )
     assert len(frontier.candidates.ids) < 2000
 
@@ -69,15 +83,123 @@ def test_least_counts_seeds_from_the_fringes(pieces):
     assert np.hypot(np.abs(x) - 1, y).min() > 2 * 0.35
 
 
-def test_with_nothing_left_to_find_half_the_seeds_refine_and_they_are_spread_out(pieces):
+def test_with_nothing_left_to_find_half_the_seeds_refine(pieces):
     spent = Payoff(frames=10_000)
     frontier = frontier_of(pieces, TWO_STATES).model_copy(update={"walking": spent, "sampling": spent})
-    seeds = explore_and_refine(frontier, 12, np.random.default_rng(0))
-    refining = positions([seed for seed in seeds if seed.reason.startswith("refine")], pieces)
-    assert (len(seeds), len(refining)) == (12, 6)
-    assert np.abs(refining[:, 0]).max() < 0.15
-    assert len(set(frontier.microstates.assign(refining))) == 6
-    assert not any(seed.walker for seed in seeds)
+    seeds = explore_and_refine(frontier, 60, np.random.default_rng(0))
+    refining = [seed for seed in seeds if seed.reason.startswith("refine")]
+    assert len(seeds) == 60 and 27 <= len(refining) <= 31
+    climbing = positions([seed for seed in refining if "climbs" in seed.reason], pieces)[:, 0]
+    assert np.abs(climbing).min() > 0.4 and climbing.min() < 0 < climbing.max()
+    assert (
+        np.abs(positions([seed for seed in refining if "climbs" not in seed.reason], pieces)[:, 0]).max()
+        < 0.15
+    )
+    assert {(seed.walker, seed.ridge and seed.ridge.pair) for seed in refining} == {
+        (True, (0, 1)),
+        (False, None),
+    }
+
+
+@pytest.mark.parametrize("share", [0.0, 0.8])
+def test_the_users_share_of_refining_replaces_the_policys_own(pieces, share):
+    frontier = frontier_of(pieces, TWO_STATES).model_copy(update={"aims": Aims(refining_share=share)})
+    seeds = explore_and_refine(frontier, 20, np.random.default_rng(0))
+    assert np.mean([seed.reason.startswith("refine") for seed in seeds]) == pytest.approx(share, abs=0.051)
+
+
+def test_a_state_that_nothing_has_crossed_to_is_refined_all_the_same(pieces):
+    seeds = explore_and_refine(
+        frontier_of(pieces, replace(TWO_STATES, pairs=[])), 40, np.random.default_rng(0)
+    )
+    assert {seed.ridge.pair for seed in seeds if seed.ridge} == {(0, 1)}
+
+
+def test_refining_offers_many_frames_along_the_whole_ridge_and_none_are_neighbours_in_time(pieces):
+    seeds = refine(frontier_of(pieces, TWO_STATES), (0, 1), 80, np.random.default_rng(0))
+    x, y = positions(seeds, pieces).T
+    assert len(seeds) == 80 and np.abs(x).max() < 0.15 and y.min() < -0.4 < 0.4 < y.max()
+    assert all(a.segment != b.segment or abs(a.frame - b.frame) >= 10 for a, b in combinations(seeds, 2))
+
+
+def test_a_basin_that_one_segment_has_found_gets_more_of_them(pieces):
+    rng = np.random.default_rng(0)
+    found = pieces[0].model_copy(update={"segment": 400, "features": rng.normal(5, 0.04, (50, 2))})
+    seeds = explore_and_refine(frontier_of(pieces, TrainedModel.one_state(2, 1)).absorb([found]), 4, rng)
+    assert any(seed.segment == 400 and "few segments" in seed.reason and not seed.walker for seed in seeds)
+
+
+@pytest.mark.parametrize(("frames_on_top", "enough"), [(0, 10), (11, 60)])
+def test_segments_from_a_ridge_last_a_few_times_as_long_as_it_holds_them(pieces, frames_on_top, enough):
+    features = np.where(np.arange(50)[:, None] < frames_on_top, 0, np.float32([1, 0]))
+    fall = pieces[0].model_copy(
+        update={"features": features, "parent": (0, 0), "parent_features": np.zeros(2)}
+    )
+    seeds = explore_and_refine(
+        frontier_of(pieces, TWO_STATES).absorb([fall] * 5), 60, np.random.default_rng(0)
+    )
+    assert {seed.enough_frames for seed in seeds} == {None, enough}
+
+
+def test_max_entropy_seeds_where_the_outputs_are_least_certain(pieces):
+    leaning = replace(TWO_STATES, head=(np.float32([[-3, 0], [3, 0]]), np.float32([0, 1])))
+    x = positions(max_entropy(frontier_of(pieces, leaning), 10, np.random.default_rng(0)), pieces)[:, 0]
+    assert np.abs(x + 1 / np.sqrt(35) / 5).max() < 0.01  # where the logits are equal, beside the OOD peak
+
+
+def test_a_goal_draws_exploring_towards_it_until_it_is_reached(pieces):
+    def heights(goal_y):
+        gaps = np.maximum(goal_y - frontier.candidates.features[:, 1], 0)
+        aimed = frontier.model_copy(update={"aims": Aims(goal_gaps=gaps)})
+        seeds = explore_and_refine(aimed, 20, np.random.default_rng(0))
+        return [pieces[seed.segment].features[seed.frame, 1] for seed in seeds if "goal" in seed.reason]
+
+    frontier = frontier_of(pieces, TrainedModel.one_state(2, 1))
+    assert len(heights(5)) >= 6 and np.median(heights(5)) > 1
+    assert heights(1) == []
+
+
+@pytest.fixture
+def plug_ins(tmp_path, monkeypatch):
+    (tmp_path / "lab_policies.py").write_text(
+        "from tsdar.policies import Seed, seed_of\n"
+        "def rightmost(frontier, count, rng):\n"
+        "    pool = frontier.candidates\n"
+        "    return [seed_of(frontier, pool, row, 'right') for row in (-pool.features[:, 0]).argsort()]\n"
+        "def invents(frontier, count, rng):\n"
+        "    return [Seed(10**6, 0, 0.0, 0, None, 'made up')]\n"
+        "def crashes(frontier, count, rng):\n"
+        "    return 1 / 0\n"
+        "number = 3\n"
+    )
+    (record := tmp_path / "lab_policies-1.0.dist-info").mkdir()
+    (record / "METADATA").write_text("Metadata-Version: 2.1\nName: lab-policies\nVersion: 1.0\n")
+    lines = [
+        f"{name} = lab_policies:{name}" for name in ("rightmost", "invents", "crashes", "number", "absent")
+    ]
+    (record / "entry_points.txt").write_text("\n".join(["[tsdar.policies]", *lines]))
+    monkeypatch.syspath_prepend(tmp_path)
+
+
+def test_an_installed_package_can_bring_a_policy(pieces, plug_ins):
+    name = CampaignSpec.read({"sampling": {"policy": "rightmost"}}).sampling.policy
+    seeds = find_policy(name)(frontier_of(pieces, TWO_STATES), 5, np.random.default_rng(0))
+    assert len(seeds) == 5 and positions(seeds, pieces)[:, 0].min() > 2
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("absent", "cannot be loaded.*no attribute 'absent'"),
+        ("number", "not a function"),
+        ("crashes", "'crashes' failed: ZeroDivisionError"),
+        ("invents", "made up.*among the frontier's candidates"),
+        ("rightmots", "Choose one of: tsdar, .*rightmost"),
+    ],
+)
+def test_a_broken_plug_in_is_named_with_its_fault(pieces, plug_ins, name, message):
+    with pytest.raises(InputError, match=message):
+        find_policy(name)(frontier_of(pieces[:20], TWO_STATES), 5, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize(("spread", "least", "most"), [(0.0, 0, 0.2), (1.0, 0.6, 0.9)])

@@ -3,6 +3,8 @@ import numpy as np
 from tsdar.analysis import analyse
 from tsdar.findings import TrainingSettings
 from tsdar.pieces import Piece
+from tsdar.ridge import Ridge, RidgeWalker
+from tsdar.trained_model import TrainedModel
 from tsdar.walker import Walker, WalkerMap
 
 
@@ -21,6 +23,32 @@ def test_a_walker_climbs_a_slope_that_the_same_moves_alone_never_do():
         here = there if walker.keeps(there) else here
         farthest = np.maximum(farthest, np.abs([plain[0], here[0]]))
     assert farthest[0] < 4.5 < 5 < farthest[1]  # plain moves pass 5 once in two million
+
+
+def test_a_ridge_walker_climbs_to_the_ridge_stays_on_it_and_finds_its_pass():
+    def move(point):  # in a double well of 15 kT along x, whose pass is at y = 1
+        x, y = point
+        force = np.array([60 * x * (1 - x * x), 30 * (1 - y)])
+        step = 0.008 / walker.moves_per_frame
+        return point + step * force + np.sqrt(2 * step) * rng.normal(size=2)
+
+    model = TrainedModel(
+        mean=np.zeros(2),
+        projection=np.eye(2),
+        layers=[(np.float32([[5, 0], [0, 0]]), np.float32([0, 1]))],
+        centres=np.float32([[-1, 0], [1, 0]]),
+        lag=1,
+    )
+    known = WalkerMap(
+        origin=np.zeros(2), axes=np.eye(2), radius=1, points=np.zeros((1, 2)), visits=np.ones(1)
+    )
+    rng, path = np.random.default_rng(0), [np.array([-1.0, -1.0])]
+    walker = RidgeWalker(model, known, Ridge(pair=(0, 1), target=[0, -1]), path[0])
+    for _ in range(600):
+        path.append(there if walker.keeps(there := move(path[-1])) else path[-1])
+    x, y = np.array(path[300:]).T
+    assert np.abs(x).max() < 0.11 and x.min() < 0 < x.max()
+    assert abs(y.mean() - 1) < 0.15
 
 
 def test_a_walkers_frames_can_seed_but_are_never_trained_on():

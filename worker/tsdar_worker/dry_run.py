@@ -4,6 +4,7 @@ from tsdar.plan import plan_dynamics, plan_schedule
 from tsdar.records import Record
 from tsdar.spec import CampaignFile
 from tsdar.units import TIME
+from tsdar_worker.course import set_course
 from tsdar_worker.engine import Engine
 from tsdar_worker.messages import PrepareOrder, SegmentOrder
 from tsdar_worker.recorder import Recorder
@@ -15,7 +16,7 @@ from tsdar_worker.traits import traits_of
 
 MINIMISATION_ITERATIONS = 50
 TRIAL_S = 1.0
-TRIAL_FRAMES = 30
+TRIAL_FRAMES = 50
 ROW_BYTES = 400  # a segment's records in the database
 
 
@@ -50,6 +51,7 @@ def check_here(packed_order: bytes) -> Checked:
     traits = traits_of(prepared)
     dynamics = plan_dynamics(spec.dynamics, traits)
     features = features_for(prepared, spec.model.features)
+    set_course(prepared, features, spec.steering)
     with refusing_blow_ups(dynamics):
         engine = Engine(prepared, dynamics)
         start = minimised(

@@ -323,9 +323,7 @@ class _Solute:
         return [by_bond[bond] for bond in sorted(by_bond) if inside.issuperset(bond)]
 
     def _residue_label(self, row: int) -> str:
-        chain, name, number, code = self._topology.residues[self._residue_of[row]]
-        prefix = f"{self._topology.chains[chain].strip() or chain}/" if len(self._topology.chains) > 1 else ""
-        return f"{prefix}{name}{number}{code.strip()}"
+        return self._topology.residue_label(self._residue_of[row])
 
     @cached_property
     def _neighbours(self) -> list[list[int]]:

@@ -9,6 +9,8 @@ from tsdar.findings import TrainingSettings
 from tsdar.pieces import FrameId
 from tsdar.plan import Dynamics
 from tsdar.records import Record
+from tsdar.regions import Region
+from tsdar.ridge import Ridge
 from tsdar.spec import CampaignSpec, DynamicsSpec, ModelSpec
 from tsdar.system_spec import SystemSpec
 from tsdar.walker import WalkerMap
@@ -59,6 +61,7 @@ class Featurised(Record):
 class EquilibrateOrder(Record):
     system_id: str
     spec: CampaignSpec
+    features: FeatureSet
     frame_interval_ps: float | None
     slots: int
 
@@ -99,6 +102,7 @@ class SegmentOrder(Record):
     parent: FrameId | None
     first_frame: int = 0  # those before it are stored already
     walker: bool = False
+    ridge: Ridge | None = None  # where the walker goes, if it is not to explore
 
 
 class SimulateOrder(Record):
@@ -106,9 +110,10 @@ class SimulateOrder(Record):
     dynamics: Dynamics
     steps_per_frame: int
     features: FeatureSet
-    saved_model: bytes | None  # for a solvated system, to keep the solvent of transition states
+    saved_model: bytes | None  # to walk on ridges, and to keep the solvent of transition states
     walker_map: WalkerMap | None
     segments: list[SegmentOrder]
+    bounds: Region | None = None  # that walkers stay within
     chained: bool = False  # the segments are one unbroken trajectory, which a later bundle will continue
     checkpoint: str | None = None  # the one that it resumes from
 

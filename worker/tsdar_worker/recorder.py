@@ -15,7 +15,7 @@ from tsdar_worker.messages import Snapshot, StoredPiece
 from tsdar_worker.prepared import Topology
 
 XTC_DECIMALS = 3
-PIECE_BYTES = 32 * 2**20
+PIECE_BYTES = 48 * 2**20
 # Solvent is most of the bytes. It is kept every few frames: the more atoms, the more rarely.
 ATOMS_PER_SKIPPED_FRAME = 2000
 LONGEST_SOLVENT_STRIDE = 30
@@ -94,7 +94,11 @@ class Recorder:
         keep = (first_frame + np.arange(len(features)) + 1) % stride == 0
         keep[-1] |= not keep.any() and first_frame == 0  # even the shortest segment can be continued
         if self.model and self.model.pairs:
-            ood = self.model.score(features).ood
-            highest = np.argsort(-ood)[:TRANSITION_FRAMES_WITH_SOLVENT]
-            keep[highest] |= ood[highest] >= self.model.ood_threshold
+            # These take the place of regular ones, so that the disk that a campaign needs can be foretold.
+            ood, regular = self.model.score(features).ood, np.flatnonzero(keep)
+            highest = np.argsort(-ood)[: np.clip(len(regular), 1, TRANSITION_FRAMES_WITH_SOLVENT)]
+            highest = highest[ood[highest] >= self.model.ood_threshold]
+            if len(regular) < len(keep):
+                keep[regular[: len(highest)]] = False
+            keep[highest] = True
         return keep

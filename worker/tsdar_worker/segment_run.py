@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tsdar.walker import MOVES_PER_FRAME, Walker, WalkerMap
+from tsdar.regions import Region
+from tsdar.ridge import RidgeWalker
+from tsdar.walker import Walker, WalkerMap
 from tsdar_worker.engine import Engine
 from tsdar_worker.messages import Motion, SegmentOrder, Snapshot, StoredPiece
 from tsdar_worker.recorder import Recorder
@@ -18,6 +20,7 @@ class SegmentRun:
         order: SegmentOrder,
         start: Snapshot | Motion,
         walker_map: WalkerMap | None = None,
+        bounds: Region | None = None,
         will_continue: bool = False,
     ) -> None:
         self._engine, self._recorder, self._order, self._will_continue = (
@@ -26,6 +29,7 @@ class SegmentRun:
             order,
             will_continue,
         )
+        self._bounds = bounds
         self._done = order.first_frame
         self._held: list[Snapshot] = []
         self._pieces: list[StoredPiece] = []
@@ -38,9 +42,14 @@ class SegmentRun:
             engine.set_velocities(start.velocities)
         self._seed = order.parent and (order.parent, snapshot, engine.potential_energy_kt())
         self._here = engine.advance(0, lambda: None)
-        self._walker = None
+        self._energies: list[float] = []
+        self._walker: Walker | RidgeWalker | None = None
         if order.walker and walker_map:
-            self._walker = Walker(walker_map, recorder.features_of(self._here), self._rng)
+            features = recorder.features_of(self._here)
+            if order.ridge and recorder.model:
+                self._walker = RidgeWalker(recorder.model, walker_map, order.ridge, features)
+            else:
+                self._walker = Walker(walker_map, features, self._rng)
 
     @property
     def ended(self) -> bool:
@@ -71,18 +80,30 @@ class SegmentRun:
         pieces, self._pieces = self._pieces, []
         return pieces
 
-    def _walk(self, walker: Walker, steps: int, pulse: Callable[[], None]) -> None:
+    def _walk(self, walker: Walker | RidgeWalker, steps: int, pulse: Callable[[], None]) -> None:
         """A frame's worth of steps, kept or not."""
-        for move in filter(None, ((steps + turn) // MOVES_PER_FRAME for turn in range(MOVES_PER_FRAME))):
+        moves = walker.moves_per_frame
+        for move in filter(None, ((steps + turn) // moves for turn in range(moves))):
             there = self._engine.advance(move, pulse)
-            if walker.keeps(self._recorder.features_of(there)):
+            features = self._recorder.features_of(there)
+            if self._within_bounds(there, features) and walker.keeps(features):
                 self._here = there
             else:
                 self._engine.place(self._here)
             self._engine.draw_velocities(self._new_random_seed())
+        self._energies.append(self._engine.potential_energy_kt())
+
+    def _within_bounds(self, frame: Snapshot, features: np.ndarray) -> bool:
+        if self._bounds is None:
+            return True
+        solute = frame.positions[None, self._recorder.topology.solute]
+        return (
+            self._bounds.gaps(features[None], solute, None if frame.box is None else frame.box[None])[0] == 0
+        )
 
     def _close_piece(self) -> None:
-        frames, self._held = self._held, []
+        frames, energies = self._held, self._energies
+        self._held, self._energies = [], []
         xyz = np.array([frame.positions for frame in frames], np.float32)
         boxes = None if frames[0].box is None else np.array([frame.box for frame in frames], np.float32)
         self._engine.check_intact(xyz)
@@ -95,6 +116,8 @@ class SegmentRun:
                 None if first else self._seed,
                 will_continue=self._will_continue and self.ended,
                 walker=self._order.walker,
+                refining=self._order.ridge is not None,
+                energies_kt=np.array(energies) if energies else None,
             )
         )
 

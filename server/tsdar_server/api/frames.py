@@ -13,12 +13,13 @@ from starlette.background import BackgroundTask
 
 from tsdar.errors import InputError
 from tsdar.policies import find_policy, highest_scores, refine
-from tsdar.schemas import Id, Page, Seed, StructureFormat, TrajectoryFormat
+from tsdar.schemas import Page, Seed, StructureFormat, TrajectoryFormat
 from tsdar.spec import PolicyName
 from tsdar_server import campaigns, frames
 from tsdar_server.api.dependencies import FoundCampaign, Index, Reading, Running
-from tsdar_server.db.tables import CampaignRow
+from tsdar_server.db.tables import CampaignRow, SegmentRow
 from tsdar_server.loop.bundles import choose_seeds
+from tsdar_server.loop.steering import steered
 
 MAX_SEEDS = 500
 
@@ -27,19 +28,20 @@ router = APIRouter(prefix="/campaigns/{campaign_id}", tags=["frames"])
 
 @router.get("/seeds")
 def list_seeds(
-    campaign_id: Id,
+    campaign: FoundCampaign,
     request: Request,
     controller: Running,
+    session: Reading,
     count: Annotated[int, Query(ge=1, le=MAX_SEEDS)] = 10,
     policy: Annotated[PolicyName | None, Query(description="`ood` gives the raw ranking.")] = None,
     between: Annotated[str | None, Query(pattern=r"^[0-9]{1,3},[0-9]{1,3}$", examples=["0,1"])] = None,
 ) -> Page[Seed]:
     """The frames that the policy would seed from now, highest OOD score first. Empty before the first round."""
-    with controller.database.write() as session:
-        campaign = campaigns.find(session, campaign_id)
-        frontier = controller.frontiers.current(session, campaign)
+    if (frontier := controller.frontiers.recent(campaign)) is None and campaign.round:
+        with controller.database.write() as locked:
+            frontier = controller.frontiers.current(locked, campaign := campaigns.find(locked, campaign.id))
     if between is None:
-        seeds = choose_seeds(campaign, frontier, count, find_policy(policy) if policy else None)
+        seeds = choose_seeds(session, campaign, frontier, count, find_policy(policy) if policy else None)
     else:
         first, second = sorted(map(int, between.split(",")))
         if frontier is None or (first, second) not in frontier.pairs:
@@ -48,7 +50,7 @@ def list_seeds(
                 f"No transition state is known between {between}. The pairs are: {known or 'none yet'}."
             )
         rng = np.random.default_rng(campaign.segments)
-        pair = (first, second)
+        pair, frontier = (first, second), steered(session, campaign, frontier)
         seeds = (
             highest_scores(frontier, count, rng, pair)
             if policy == "ood"
@@ -89,7 +91,7 @@ def get_trajectory(
     """The solute's frames. Any of them, fetched with `solvent=false`, serves as their topology."""
     row = frames.finished_segment(session, campaign, segment)
     chunks = frames.solute_frames(session, campaign, segment, row.frames)
-    return _download(campaign, chunks, row.spacing, f"segment-{segment}", format)
+    return _download(campaign, chunks, _spacing(row), f"segment-{segment}", format)
 
 
 @router.get("/segments/{segment}/frames/{frame}/ancestry", response_class=FileResponse)
@@ -102,14 +104,19 @@ def get_ancestry(
     return _download(campaign, chunks, row.spacing, f"ancestry-{segment}-{frame}", format)
 
 
+def _spacing(row: SegmentRow) -> float:
+    """A shot's path is stored more finely than a segment."""
+    return (row.probe or {}).get("spacing", row.spacing)
+
+
 def _download(
-    campaign: CampaignRow, chunks: Iterator[frames.Frames], spacing: int, name: str, format: str
+    campaign: CampaignRow, chunks: Iterator[frames.Frames], spacing: float, name: str, format: str
 ) -> FileResponse:
     from tsdar_worker.structures import write_trajectory
 
     frames.require_atoms(campaign)
     folder = TemporaryDirectory(prefix="tsdar-")
     path = Path(folder.name, f"{name}.{format}")
-    write_trajectory(path, chunks, campaigns.time_ps(campaign, spacing), format)
+    write_trajectory(path, chunks, spacing * campaigns.time_ps(campaign, 1), format)
     cleanup = BackgroundTask(folder.cleanup)
     return FileResponse(path, media_type="application/octet-stream", filename=path.name, background=cleanup)

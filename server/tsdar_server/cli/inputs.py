@@ -7,10 +7,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from tsdar.campaign_file import is_campaign_file, read_tables
+from tsdar.campaign_file import is_campaign_file, read_tables, with_structures
 from tsdar.errors import InputError
+from tsdar.export import EXPORTED_NAMES
+from tsdar.file_names import name_files
 from tsdar.spec import CampaignFile
-from tsdar_server.limits import DATABASE_FILE, MAX_FILES, MAX_SYSTEM_BYTES
+from tsdar_server.limits import DATABASE_FILE, MAX_FILES, MAX_SYSTEM_BYTES, TOKEN_FILE
 from tsdar_worker.trajectories.formats import is_trajectory
 
 
@@ -40,6 +42,14 @@ def read_inputs(given: Sequence[Path], sampling_options: Mapping[str, Any]) -> I
     paths = [path for path in listed if not is_campaign_file(path)]
     if found:
         folder = found[0].parent
+        steering, references = with_structures(spec.steering, folder)
+        spec = spec.model_copy(update={"steering": steering})
+        swept_up = [path for path in paths if path not in given and path.resolve() in references]
+        if swept_up and not spec.system.files:
+            raise InputError(
+                f"[steering] names {swept_up[0]}, so it is not clear whether the campaign should also start from "
+                "it. Name the system's files in system.files."
+            )
         if spec.system.files or spec.system.model:
             paths = [path for path in given if path.is_file() and path not in found]
             paths += list_files([folder / os.path.expanduser(name) for name in spec.system.files])  # noqa: PTH111
@@ -87,15 +97,6 @@ def list_files(given: Sequence[Path]) -> list[Path]:
     return list({file.resolve(): file for file in files}.values())
 
 
-def name_files(paths: Sequence[Path]) -> dict[str, Path]:
-    """Each file under its path from the folder that holds them all, so that includes still find each other."""
-    absolute = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (resolve() would rename links)
-    if not absolute:
-        return {}
-    root = os.path.commonpath([path.parent for path in absolute])
-    return {os.fsencode(path.relative_to(root)).decode(errors="replace"): path for path in absolute}
-
-
 def check_size(files: Mapping[str, Path]) -> None:
     if len(files) > MAX_FILES:
         raise InputError(
@@ -124,18 +125,9 @@ def default_name(path: Path) -> str:
 def _walk(folder: Path) -> Iterator[Path]:
     ours = (folder / DATABASE_FILE).exists()
     for path in sorted(folder.iterdir()):
-        if path.name.startswith((".", "__MACOSX", DATABASE_FILE)):
+        if path.name.startswith((".", "__MACOSX", DATABASE_FILE, TOKEN_FILE)):
             continue
-        if ours and path.name in (
-            "results.json",
-            "report.html",
-            "states",
-            "transition-states",
-            "paths",
-            "model.safetensors",
-            "mechanism.json",
-            "mechanism.csv",
-        ):
+        if ours and path.name in EXPORTED_NAMES:
             continue
         if path.is_file():
             yield path

@@ -2,21 +2,23 @@
 
 from collections.abc import Sequence
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from tsdar.frontier import Frontier
-from tsdar.plan import plan_dynamics
+from tsdar.plan import plan_dynamics, segment_frames
 from tsdar.policies import Policy, Seed, find_policy, plain
 from tsdar.walker import WalkerMap
 from tsdar_server import campaigns, frames, systems
 from tsdar_server.db import blobs, pieces
 from tsdar_server.db.tables import CampaignRow, PieceRow, SegmentRow, TaskRow, new_id
-from tsdar_server.loop import checkpoints, rounds, setup
+from tsdar_server.loop import checkpoints, rounds, setup, steering
 from tsdar_server.loop.frontiers import Frontiers
 from tsdar_server.loop.pace import Pace
+from tsdar_server.steering_settings import course_of
 from tsdar_worker.messages import (
     Checkpoint,
     Failure,
@@ -46,12 +48,20 @@ _KEPT_IN_A_RETRY = (
 
 
 def choose_seeds(
-    campaign: CampaignRow, frontier: Frontier | None, count: int, policy: Policy | None = None
+    session: Session,
+    campaign: CampaignRow,
+    frontier: Frontier | None,
+    count: int,
+    policy: Policy | None = None,
 ) -> list[Seed]:
-    """The seeds of the next `count` segments: fewer, if the frontier has no more."""
+    """The seeds of the next `count` segments: fewer, if the frontier has no more. Pins go with the own policy."""
+    if frontier is None:
+        return []
     sampling = campaigns.spec_of(campaign).sampling
     rng = np.random.default_rng([sampling.random_seed or 0, campaign.segments])
-    return (policy or find_policy(sampling.policy))(frontier, count, rng) if frontier else []
+    pinned = [] if policy else steering.pinned_seeds(session, campaign, frontier, count, rng)
+    steered = steering.steered(session, campaign, frontier)
+    return pinned + (policy or find_policy(sampling.policy))(steered, count - len(pinned), rng)
 
 
 def random_seed_of(campaign: CampaignRow, segment: int) -> int:
@@ -71,8 +81,12 @@ def seed(
     frames_per_segment: int | None = None,
 ) -> TaskRow:
     """Launch one bundle, of at most `most_frames` and within the budget. What is left out is the campaign's own."""
-    policy = policy or find_policy(campaign.spec["sampling"]["policy"])
+    sampling = campaigns.spec_of(campaign).sampling
+    adapting = frames_per_segment is None and sampling.segment_length is None and frontier is not None
     length = frames_per_segment or pace.frames_per_segment
+    if adapting:
+        lag = rounds.findings(rounds.adopted(session, campaign)).lag
+        length = segment_frames(length, lag or 1, pace.budget_frames)
     count = max(1, pace.bundle_size(campaign.segments) * pace.frames_per_segment // length)
     room = min(pace.budget_frames - campaign.planned_frames, most_frames or pace.budget_frames)
     segments = [
@@ -82,7 +96,7 @@ def seed(
     starts = systems.traits(campaign.system).starting_structures
     # Every starting structure is tried before the policy has its say.
     untried = starts - _starts_taken(session, campaign, most=starts)
-    if policy is plain:
+    if (policy or find_policy(sampling.policy)) is plain:
         end = None if untried else checkpoints.idle_chain(session, campaign)
         _start_afresh(session, campaign, segments[: 0 if end else 1])
         for number, segment in enumerate(segments, campaign.segments):
@@ -92,13 +106,27 @@ def seed(
             end = (number, segment.frames - 1)
         return _launch(session, campaign, segments, frontier, chained=True)
 
-    seeds = choose_seeds(campaign, frontier, len(segments), policy)
-    _start_afresh(session, campaign, segments[:untried] if seeds else segments)
-    for segment, chosen in zip(segments[untried:], cycle(seeds), strict=False):
-        segment.parent_segment, segment.parent_frame = chosen.segment, chosen.frame
-        segment.ood_score, segment.reason = chosen.ood_score, chosen.reason
-        segment.kind = "walker" if chosen.walker else "sampling"
-    return _launch(session, campaign, segments, frontier)
+    seeds = choose_seeds(session, campaign, frontier, len(segments), policy)
+    segments, seeded = segments[:untried] if seeds else segments, segments[untried:]
+    _start_afresh(session, campaign, segments)
+    ridges = {}
+    for place, chosen in zip(seeded, cycle(seeds), strict=False):
+        if chosen.ridge:
+            ridges[str(campaign.segments + len(segments))] = chosen.ridge.model_dump()
+        repeats = max(place.frames // chosen.enough_frames, 1) if adapting and chosen.enough_frames else 1
+        segments += [
+            SegmentRow(
+                kind="walker" if chosen.walker else "sampling",
+                frames=(place.frames + repeat) // repeats,
+                round=campaign.round,
+                parent_segment=chosen.segment,
+                parent_frame=chosen.frame,
+                ood_score=chosen.ood_score,
+                reason=chosen.reason,
+            )
+            for repeat in range(repeats)
+        ]
+    return _launch(session, campaign, segments, frontier, ridges=ridges)
 
 
 def _starts_taken(session: Session, campaign: CampaignRow, most: int | None = None) -> int:
@@ -143,10 +171,11 @@ def retry_failures(session: Session, campaign: CampaignRow, task: TaskRow, front
     retries = [
         SegmentRow(attempt=segment.attempt + 1, **{name: getattr(segment, name) for name in _KEPT_IN_A_RETRY})
         for segment in failed
-        if segment.attempt < ATTEMPTS_PER_SEED
+        # The ridge that a walker was sent to may be gone with its round.
+        if segment.attempt < ATTEMPTS_PER_SEED and str(segment.number) not in _ridges(task)
     ]
     if retries and campaign.status == "running":
-        _launch(session, campaign, retries, frontiers.current(session, campaign), _is_chained(task))
+        _launch(session, campaign, retries, frontiers.current(session, campaign), chained=_is_chained(task))
 
 
 def _launch(
@@ -154,10 +183,10 @@ def _launch(
     campaign: CampaignRow,
     segments: Sequence[SegmentRow],
     frontier: Frontier | None,
-    chained: bool = False,
+    **details: Any,
 ) -> TaskRow:
     task = TaskRow(id=new_id(), kind="simulate", campaign=campaign, first_segment=campaign.segments)
-    task.details = {"steps_per_frame": campaigns.schedule_of(campaign).steps_per_frame, "chained": chained}
+    task.details = {"steps_per_frame": campaigns.schedule_of(campaign).steps_per_frame} | details
     for segment in segments:
         segment.campaign_id, segment.task_id = campaign.id, task.id
         segment.kind = segment.kind if frontier else "sampling"  # a walker needs microstates
@@ -172,6 +201,11 @@ def _launch(
 
 def _is_chained(task: TaskRow) -> bool:
     return task.details.get("chained", False)
+
+
+def _ridges(task: TaskRow) -> dict[str, Any]:
+    """By the number of the walker's segment."""
+    return task.details.get("ridges", {})
 
 
 def _has_walker(segments: Sequence[SegmentRow]) -> bool:
@@ -189,6 +223,7 @@ def order(session: Session, task: TaskRow, campaign: CampaignRow) -> SimulateOrd
     traits, features = systems.traits(campaign.system), campaigns.features_of(campaign)
     assert campaign.system_id is not None and features is not None
     segments = segments_of(session, task)
+    find_model = rounds.saved_model if _ridges(task) else rounds.model_for_solvent
     saved = checkpoints.latest(session, task)
     resumed = {saved.motion.segment: saved.motion} if saved else {}
 
@@ -206,7 +241,7 @@ def order(session: Session, task: TaskRow, campaign: CampaignRow) -> SimulateOrd
         dynamics=plan_dynamics(campaigns.spec_of(campaign).dynamics, traits),
         steps_per_frame=task.details["steps_per_frame"],
         features=features,
-        saved_model=rounds.model_for_solvent(session, campaign, segments[0].round),
+        saved_model=find_model(session, campaign, segments[0].round),
         walker_map=WalkerMap.unpack(blobs.get(session, task.id, WALKER_MAP))
         if _has_walker(segments)
         else None,
@@ -217,12 +252,14 @@ def order(session: Session, task: TaskRow, campaign: CampaignRow) -> SimulateOrd
                 frames=segment.frames,
                 parent=segment.parent,
                 walker=segment.kind == "walker",
+                ridge=_ridges(task).get(str(segment.number)),
                 start=start(segment),
                 first_frame=resumed[segment.number].frames if segment.number in resumed else 0,
             )
             for segment in segments
             if segment.number >= min(resumed, default=0)
         ],
+        bounds=course.bounds if (course := course_of(campaign)) and course.bounds.limits else None,
         chained=_is_chained(task),
         checkpoint=saved and saved.id,
     )
@@ -236,7 +273,6 @@ def save_progress(session: Session, task: TaskRow, packed: bytes) -> None:
         return
     checkpoints.keep(session, task, new.model_copy(update={"done": checkpoints.joined(last, new.done)}))
     session.add_all(pieces.row_of(task.campaign_id, piece) for piece in new.done.pieces)
-    task.attempts = 0
 
 
 def commit(session: Session, task: TaskRow, campaign: CampaignRow, result: bytes) -> None:

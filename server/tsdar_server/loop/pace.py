@@ -36,15 +36,15 @@ class Pace:
 
     def bundle_size(self, segments_so_far: int) -> int:
         """Small while the campaign is young, when each result changes the next choice most."""
-        young = segments_so_far // (4 * self.bundles_under_way)
+        young = segments_so_far // (8 * self.bundles_under_way)
         return max(1, min(round(BUNDLE_S / self.segment_s), MOST_SEGMENTS_PER_BUNDLE, young))
 
     def frames_between_rounds(self, analysed_frames: int) -> float:
-        """Half as many again; but up to three times as many while that is less than an analysis is worth."""
+        """Half as many again; but up to as many again while that is less than an analysis is worth."""
         worth = min(self._frames_in(DYNAMICS_PER_ANALYSIS * ANALYSIS_S), self.budget_frames / FEWEST_ROUNDS)
         if not analysed_frames:
             return min(FIRST_ROUND_SEGMENTS * self.frames_per_segment, worth)
-        return max(analysed_frames / 2, min(3 * analysed_frames, worth))
+        return max(analysed_frames / 2, min(analysed_frames, worth))
 
     def analysis_delay(self, segments_so_far: int) -> int:
         """How many segments the other slots are given to get on with while a round is analysed.
@@ -52,7 +52,7 @@ class Pace:
         Few in a young campaign: there a slot's wait costs seconds, and a stale model much of the budget so far.
         """
         frames = min(self._frames_in(ANALYSIS_S * (self.slots - 1)), self.budget_frames / (2 * FEWEST_ROUNDS))
-        meanwhile = min(math.ceil(frames / self.frames_per_segment), segments_so_far // 4)
+        meanwhile = min(math.ceil(frames / self.frames_per_segment), segments_so_far // 8)
         return meanwhile + self.bundle_size(segments_so_far)
 
     def _frames_in(self, slot_seconds: float) -> float:

@@ -67,8 +67,10 @@ def commit_features(session: Session, task: TaskRow, campaign: CampaignRow, resu
 
 
 def equilibrate_order(session: Session, task: TaskRow, campaign: CampaignRow) -> EquilibrateOrder:
-    assert campaign.system_id is not None
+    features = campaigns.features_of(campaign)
+    assert campaign.system_id is not None and features is not None
     return EquilibrateOrder(
+        features=features,
         system_id=campaign.system_id,
         spec=campaigns.spec_of(campaign),
         frame_interval_ps=campaign.frame_interval_ps,

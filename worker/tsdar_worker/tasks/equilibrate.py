@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from tsdar.errors import InputError
-from tsdar.plan import Dynamics, plan_dynamics, plan_schedule
+from tsdar.plan import Dynamics, plan_dynamics, plan_schedule, relaxation_frames, usual_interval_ps
 from tsdar.units import format_time
 from tsdar_worker.engine import BlowUp, Engine
 from tsdar_worker.messages import Equilibrated, EquilibrateOrder, Equilibration, Snapshot
+from tsdar_worker.recorder import Recorder
 from tsdar_worker.tasks.simulate import engine_for
 from tsdar_worker.traits import traits_of
 
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     from tsdar_worker.slot import Job
 
 UNBUDGETED_HOURS = 1
+WATCHED_FRAMES = (40, 1000)  # fewest and most
 
 
 def run(job: "Job", packed_order: bytes) -> Equilibrated:
@@ -38,8 +42,27 @@ def run(job: "Job", packed_order: bytes) -> Equilibrated:
             )
         schedule = plan_schedule(spec, traits, budget_ps, order.frame_interval_ps)
         steps = schedule.equilibration_steps
-        starts = [
-            engine.equilibrate(start, random_seed + i, steps, job.pulse) for i, start in enumerate(starts)
+        # The second half of the first start's equilibration shows how fast the features move.
+        stride = max(round(usual_interval_ps(traits) / dynamics.timestep), 1, steps // 2 // WATCHED_FRAMES[1])
+        watched = steps // 2 // stride
+        if order.frame_interval_ps or watched < WATCHED_FRAMES[0]:
+            watched = 0
+        starts[0] = engine.equilibrate(starts[0], random_seed, steps - watched * stride, job.pulse)
+        if watched:
+            recorder, features = Recorder(job.system(order.system_id).topology, order.features), []
+            for _ in range(watched):
+                starts[0] = engine.advance(stride, job.pulse)
+                features.append(recorder.features_of(starts[0]))
+            engine.check_intact(starts[0].positions)
+            relaxation_ps = relaxation_frames(np.array(features)) * stride * dynamics.timestep
+            schedule = plan_schedule(spec, traits, budget_ps, relaxation_ps=relaxation_ps)
+            notes.append(
+                f"The features relaxed in about {format_time(relaxation_ps)}, "
+                f"and frames are {format_time(schedule.frame_interval_ps)} apart."
+            )
+        starts[1:] = [
+            engine.equilibrate(start, random_seed + i, steps, job.pulse)
+            for i, start in enumerate(starts[1:], 1)
         ]
     length_ps = schedule.equilibration_steps * dynamics.timestep
     conditions = ", ".join(f"{key} {value}" for key, value in dynamics.model_dump(exclude_none=True).items())

@@ -61,7 +61,9 @@ class _Bundle:
     def _simulate(self, segment: SegmentOrder) -> None:
         order, start = self._order, segment.start or self._chain_end
         assert start is not None
-        run = SegmentRun(self._engine, self._recorder, segment, start, order.walker_map, order.chained)
+        run = SegmentRun(
+            self._engine, self._recorder, segment, start, order.walker_map, order.bounds, order.chained
+        )
         try:
             while not run.ended:
                 run.advance(order.steps_per_frame, self._job.pulse)
