@@ -90,7 +90,7 @@ def main():
         islice(cycle(engine.advance(1, lambda: None) for _ in range(10)), schedule.frames_per_segment)
     )
     topology, xyz = tiled(prepared, np.array([frame.positions for frame in frames]))
-    features = features.model_copy(update={"n_atoms": len(topology.solute)})
+    features = features.model_copy(update={"solute_atoms": len(topology.solute)})
     boxes = np.array([frame.box for frame in frames], np.float32)
     print(
         f"From {traits.atoms:,} atoms to {ATOMS:,}, of which {len(topology.solute):,} are solute; {len(features.names)} features"

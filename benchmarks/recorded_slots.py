@@ -45,10 +45,10 @@ class Recording:
             (piece, solute) for piece, solute in pieces if piece.parent and len(piece.features) == self.frames
         ]
 
-    def piece(self, number, parent):
+    def piece(self, number, parent, walker=False):
         piece, solute = self._pieces[number % len(self._pieces)]
         unseeded = {} if parent else {"parent_features": None}
-        piece = piece.model_copy(update={"segment": number, "parent": parent} | unseeded)
+        piece = piece.model_copy(update={"segment": number, "parent": parent, "walker": walker} | unseeded)
         return StoredPiece(
             segment=number, first_frame=0, frames=self.frames, features=piece.pack(), solute=solute
         )
@@ -94,7 +94,9 @@ def replace_dynamics(recording, segment_s, contact, log):
         if kind != "simulate":
             return Packed(packed)
         time.sleep(seconds)
-        return Simulated(pieces=[recording.piece(each.number, each.parent) for each in segments], errors=[])
+        return Simulated(
+            pieces=[recording.piece(each.number, each.parent, each.walker) for each in segments], errors=[]
+        )
 
     slot.perform = perform
     slot.last_words.die_after = lambda seconds: None  # a deadline is the process's, and they share one

@@ -80,13 +80,14 @@ def peak_mb(pid):
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
-def many_slots(recorded, postgres, slots, seconds):
-    with service(postgres.new_database(), recorded, slots, 60, 60) as (cluster, tasks):
+def many_slots(recorded, postgres, slots, seconds, segment_s=60):
+    with service(postgres.new_database(), recorded, slots, segment_s, segment_s) as (cluster, tasks):
         system = cluster.api.system([EXAMPLE / "alanine-dipeptide.pdb"], json.dumps(SYSTEM))
         sampling = {"frame_interval": "100 ps", "segment_length": "10 ns", "shares": {"explore": 1}}
         campaign = cluster.api.start(system, "10000000 ns", sampling=sampling)
         cluster.wait_for_slots(slots)
-        time.sleep(45)  # for the first results, and the first rounds
+        cluster.api.until(campaign, lambda answer: answer["rounds"] >= 2 or answer["error"])
+        time.sleep(segment_s / 2)
         pids = {name: cluster.processes[name].pid for name in ("controller", "scheduler")}
         pids["database"] = postgres.process.pid
         began, before = time.time(), {name: cpu_s(pid) for name, pid in pids.items()}

@@ -1,9 +1,12 @@
 import io
+import os
+from contextlib import closing
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
+from sqlalchemy.exc import OperationalError
 
 from tsdar.errors import InputError
 from tsdar_server.db import blobs
@@ -40,3 +43,17 @@ def test_a_file_comes_back_whole_and_goes_if_nothing_came_to_own_it(database, mo
         blobs.remove_orphans(session)
         with pytest.raises(LookupError):
             blobs.get(session, "owner", "name")
+
+
+def test_a_controller_that_lost_its_database_to_another_writes_nothing(postgres):
+    url = postgres.new_database()
+    with closing(Database(url, sole=True)) as first:
+        with first.write() as session:
+            holder = session.scalar(text("SELECT pg_backend_pid()"))
+        postgres.execute(f"SELECT pg_terminate_backend({holder})")  # as a restart of the server would
+        with (
+            closing(Database(url, sole=True)),
+            pytest.raises(OperationalError, match=f"another controller is using it: process {os.getpid()}"),
+        ):
+            blobs.put_file(first, "owner", "name", io.BytesIO(b"refused"))
+        blobs.put_file(first, "owner", "name", io.BytesIO(b"taken back"))

@@ -1,0 +1,58 @@
+"""Budgets of attempts, and what a campaign keeps on disk, with the tasks run by hand."""
+
+import pytest
+from sqlalchemy import select
+
+from tests.support.in_process import InProcess
+from tsdar.schemas import CampaignChange
+from tsdar_server import campaigns, tasks
+from tsdar_server.db.tables import BlobRow, PieceRow, RoundRow, TaskRow
+from tsdar_worker.messages import Failure
+
+
+@pytest.fixture
+def run(new_database_url):
+    run = InProcess(new_database_url(), {"model": "muller", "kT": 0.4})
+    yield run
+    run.database.close()
+
+
+def fail(run, task, cause):
+    with run.database.write() as session:
+        row = session.get(TaskRow, task.id)
+        tasks.record_failure(session, row, Failure(message=f"A {cause}."), cause)
+        return row.status
+
+
+def test_each_cause_has_its_own_budget_and_a_bundle_that_always_crashes_costs_only_its_own_seeds(run):
+    task = run.start(sampling={"budget": "2 ps"}).next_bundle()
+    for cause in ["kill"] * 9 + ["error", "hang", "crash"] * 2:
+        assert fail(run, task, cause) == "pending"
+    assert fail(run, task, "crash") == "failed"
+    run.finish()
+    assert [segment.error for segment in run.segments() if segment.status != "finished"] == ["A crash."]
+    assert run.campaign.frames == 200
+
+
+def test_a_campaign_stops_at_its_disk_limit_goes_on_once_that_is_raised_and_drops_old_analyses(run):
+    def stored():
+        with run.database.read() as session:
+            blobs = session.scalars(select(BlobRow).filter_by(owner=run.id)).all()
+            pieces = session.scalars(select(PieceRow)).all()
+            size = sum(len(blob.data) for blob in blobs) + sum(
+                len(row.features + row.solute) for row in pieces
+            )
+            return size, {blob.name for blob in blobs}, session.scalars(select(RoundRow.findings)).all()
+
+    run.start(sampling={"budget": "8 ps", "disk_limit": "10 kB", "shares": {"explore": 1}}).finish()
+    assert run.campaign.stop_reason == "disk_limit" and run.campaign.frames < 800
+    assert run.campaign.stored_bytes == stored()[0] >= 10_000
+
+    with run.database.write() as session:
+        change = CampaignChange.read({"sampling": {"disk_limit": "1 GB"}})
+        campaigns.change(campaigns.find(session, run.id), change)
+    run.finish()
+    size, names, findings = stored()
+    assert (run.campaign.stop_reason, run.campaign.frames, run.campaign.stored_bytes) == ("budget", 800, size)
+    assert len(findings) > 2 and all(findings)
+    assert {name for name in names if "analysis" in name} == {f"analysis-{len(findings) - n}" for n in (0, 1)}
