@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from sqlalchemy import event, select
+from sqlalchemy import event, select, text
 
 from tsdar.errors import InputError
 from tsdar_server.cli.backup import back_up, restore
@@ -103,6 +103,16 @@ def test_a_bad_backup_is_refused_with_nothing_restored(laptop, tmp_path):
     with pytest.raises(InputError, match="newer tsdar"):
         restore(good, (), target)
     assert not any(contents(f"sqlite:///{tmp_path}/data/tsdar.db").values())
+
+
+def test_a_backup_migrates_no_database_of_an_older_service(laptop, new_postgres_database, tmp_path):
+    back_up(tmp_path / "a.db", (), {"data": laptop})
+    assert (laptop / "tsdar.db").read_bytes() == gzip.decompress(STORED.read_bytes())
+    with closing(Database(url := new_postgres_database())) as database, database.write() as session:
+        session.execute(text("UPDATE alembic_version SET version_num = '0001'"))
+    with pytest.raises(InputError, match="another version of tsdar"):
+        back_up(tmp_path / "b.db", (), {"database_url": url})
+    assert not (tmp_path / "b.db").exists()
 
 
 def test_a_backup_replaces_no_file_and_needs_a_database(laptop, tmp_path):
