@@ -9,6 +9,7 @@ from tsdar.markov_data import MarkovData
 from tsdar.reweighting import Measured, Reweighting
 
 FASTEST_DECAY = 0.99  # in one lag; anything faster is noise
+SLACK = 1e-9  # keeps the equations solvable where two microstates of a core cannot be told apart
 TOP = 0.1  # a frame is on top of a barrier if its committor is this close to ½
 
 
@@ -46,16 +47,15 @@ class LaggedModel:
         self._modes = whitening @ rotation
         self._loadings = overlap @ self._modes
         # The transition matrix's logarithm. The matrix itself would miss every visit to a core within a lag.
-        self._stiffness = (self._loadings * -np.log1p(-self._decays) / lag) @ self._loadings.T
-        self._stiffness -= np.diag(self._stiffness.sum(axis=1))
+        self._rates = -np.log1p(-self._decays) / lag
 
     @property
     def timescales(self) -> np.ndarray:
         """In frames, slowest first."""
-        return -self.lag / np.log1p(-self._decays[1:])
+        return 1 / self._rates[1:]
 
     def log_timescales(self, count: int) -> Measured:
-        modes = self.data.memberships @ self._modes[:, 1 : count + 1].astype(np.float32)
+        modes = self.on_frames(np.eye(len(self._rates))[:, 1 : count + 1])
         decays, weighted = self._decays[1 : count + 1], self.reweighting
         ratio = weighted.log_means(weighted.at_both_ends(modes**2)) - weighted.log_means(
             weighted.squared_changes(modes)
@@ -64,16 +64,20 @@ class LaggedModel:
         return Measured(np.log(self.timescales[:count]), ratio.influences * slope, ratio.leverage * slope)
 
     def first_reached(self, cores: np.ndarray, states: list[int]) -> np.ndarray:
-        """(microstates, states): the chance that each of these states' cores is the first to be reached."""
-        chances = (cores[:, None] == states).astype(float)
-        free = ~chances.any(axis=1)
-        equations = self._stiffness[np.ix_(free, free)] + np.diag(1e-15 * self.weights[free] + 1e-60)
-        chances[free] = np.linalg.solve(equations, -(self._stiffness @ chances)[free])
-        return chances
+        """(modes, states): the chance that each of these states' cores is the first to be reached.
 
-    def on_frames(self, chances: np.ndarray) -> np.ndarray:
-        """Not clipped to 0–1: that would turn noise in a full state into population of a rare one."""
-        return self.data.memberships @ chances.astype(np.float32)
+        It is the function that changes most slowly, among those whose mean is 1 in each microstate of that
+        core and 0 in those of the others.
+        """
+        inside = np.flatnonzero(np.isin(cores, states))
+        means = self._loadings[inside] / (self.weights[inside, None] + 1e-40)
+        equations = np.block([[np.diag(self._rates), means.T], [means, -SLACK * np.eye(len(inside))]])
+        wanted = np.vstack([np.zeros((len(self._rates), len(states))), cores[inside, None] == states])
+        return np.linalg.solve(equations, wanted)[: len(self._rates)]
+
+    def on_frames(self, functions: np.ndarray) -> np.ndarray:
+        """Chances are not clipped to 0–1: that would turn noise in a full state into population of a rare one."""
+        return self.data.memberships @ (self._modes @ functions).astype(np.float32)
 
     def solve(self, cores: np.ndarray, states: list[int]) -> Solution:
         """By transition path theory: a passage takes the population behind it over the flux, by every route."""
@@ -90,7 +94,7 @@ class LaggedModel:
             moved = weighted.squared_changes(sides[:, 1])
             on_top = weighted.at_both_ends((np.abs(sides[:, 1] - 0.5) < TOP) * 1.0)
             means = weighted.log_means(np.column_stack([weighted.at_both_ends(sides), moved, on_top]))
-            flux = max(-chances[:, 0] @ self._stiffness @ chances[:, 1], 1e-100)
+            flux = max(-chances[:, 0] @ (self._rates * chances[:, 1]), 1e-100)
             passages += [(i, j), (j, i)]
             kinetics.append(replace(means[:2] - means[[2, 2]], values=means.values[:2] - np.log(flux)))
             barriers.append(populations[[a, b]] - means[[3, 3]])
@@ -108,13 +112,12 @@ class LaggedModel:
 
     def predicted(self, chances: np.ndarray, frames: int) -> np.ndarray:
         """[from, to]: the log chance of going between the states that `chances` describe in so many frames."""
-        parts = self._loadings.T @ chances
-        joint = (parts.T * (1 - self._decays) ** (frames / self.lag)) @ parts
+        joint = (chances.T * np.exp(-self._rates * frames)) @ chances
         return np.log(np.maximum(joint / joint.sum(axis=1, keepdims=True), 1e-100))
 
-    def observed(self, chances: np.ndarray) -> Measured:
-        """The same in the data, at this model's lag, with [from, to] flattened."""
-        weighted, shares = self.reweighting, self.on_frames(chances)
+    def observed(self, shares: np.ndarray) -> Measured:
+        """The same in the data at this model's lag, for (frames, states) shares, with [from, to] flattened."""
+        weighted = self.reweighting
         before, after = shares[weighted.pairs.starts], shares[weighted.pairs.ends]
         rows = []
         for state in range(shares.shape[1]):

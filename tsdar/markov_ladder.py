@@ -92,8 +92,9 @@ class Ladder:
         """At each lag from the chosen one on: the predicted and the observed log chances, [from, to] flattened."""
         chosen = self.chosen.model
         chances = chosen.first_reached(self.cores, self.states)
+        shares = chosen.on_frames(chances)
         return [
-            (model.lag, chosen.predicted(chances, model.lag).ravel(), model.observed(chances))
+            (model.lag, chosen.predicted(chances, model.lag).ravel(), model.observed(shares))
             for model in self.models[self.level :]
         ]
 

@@ -95,9 +95,10 @@ class Reweighting:
         self._overlap = lag / stride
 
     def log_means(self, values: np.ndarray) -> Measured:
-        """Of positive (pairs, n) values. Only differences of the columns have meaningful errors."""
+        """Of (pairs, n) values. Only differences of the columns have meaningful errors."""
         shares = self.weights[:, None] * values
-        means = np.maximum(shares.sum(axis=0), 1e-100)
+        # A mean that noise has cancelled, or made negative, gets an error too large to pass.
+        means = np.maximum(shares.sum(axis=0), 1e-4 * np.abs(shares).sum(axis=0) + 1e-100)
         shares /= means
         # A pair's weight falls as b rises at either of its ends.
         on_frames = np.zeros((len(self._basis), shares.shape[1]), np.float32)
