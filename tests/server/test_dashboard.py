@@ -46,7 +46,7 @@ def test_a_system_goes_from_the_form_to_a_downloaded_structure(api, signed_in, d
         expect(page.locator("#status .badge")).to_have_text("paused")
         campaign = f"/campaigns/{page.url.partition('campaign=')[2]}"
         assert api.ok("GET", campaign)["status"] == "paused"
-        assert page.inner_text("h1") == HOSTILE
+        assert page.inner_text("main h1") == HOSTILE
         api.ok("PATCH", campaign, json={"sampling": {"budget": "60 ps"}})
         page.click("#status [data-post$=resume]")
         api.until(campaign, lambda answer: answer["status"] != "paused")

@@ -51,10 +51,11 @@ def _verification(results: Results, barrier: TransitionState) -> str:
     if barrier.committor is None and not any(frame.committor for frame in barrier.frames):
         return f"{subject} is not verified: no shots have tested its {count(frames, 'candidate frame')}."
     mean = f"Its mean committor is {interval(barrier.committor)}." if barrier.committor else ""
+    singly = count(verified, "single frame")
     if barrier.ensemble_verified:
-        verdict = f"is verified as an ensemble, and in {count(verified, 'single frame') if verified else 'no single frame'}"
+        verdict = f"is verified as an ensemble, and in {singly if verified else 'no single frame'}"
     elif verified:
-        verdict = f"is verified in {count(verified, 'single frame')}, but not as an ensemble"
+        verdict = f"is verified in {singly}, but not as an ensemble"
     else:
         verdict = "is not verified: shots have confirmed none of its frames"
     return f"{subject} {verdict}. {mean}".strip()

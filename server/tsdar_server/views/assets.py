@@ -16,7 +16,10 @@ LIBRARIES = {
 NAMES = frozenset([*LIBRARIES, *(path.name for path in OWN.iterdir())])
 VIEW_SCRIPTS = ("plotly.js", "figures.js", "maps.js", "molecule.js", "inspector.js")
 # Plotly writes its styles inline, and saves a figure through an image of its own making.
-_POLICY = "default-src 'none'; base-uri 'none'; form-action 'none'; style-src 'self' 'unsafe-inline'; img-src data: blob:"
+_POLICY = (
+    "default-src 'none'; base-uri 'none'; form-action 'none'; "
+    "style-src 'self' 'unsafe-inline'; img-src data: blob:"
+)
 LIVE_POLICY = f"{_POLICY}; script-src 'self'; connect-src 'self'; frame-ancestors 'none'"
 
 

@@ -67,7 +67,7 @@ def implied_timescales(checks: MarkovChecks) -> Figure:
         "yaxis": axis(f"Timescale ({unit})", type="log"),
         "shapes": [used | {"yref": "paper", "line": {"color": GREY, "dash": "dash", "width": 1.5}}],
     }
-    caption = "They should be level from the lag in use (dashed) onwards. In the grey, a process is faster than the lag."
+    caption = "They should be level from the lag in use (dashed) on. The grey is too fast to resolve."
     unresolved = line(lags.tolist(), lags.tolist(), "lag", "#c9ced8", **floor)
     return Figure("Implied timescales", caption, [unresolved, *traces], layout)
 
