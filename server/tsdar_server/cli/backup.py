@@ -76,7 +76,7 @@ def _in_format_of(target: Engine, url: URL) -> Iterator[Engine]:
         return
     if url.get_backend_name() != "sqlite":
         raise InputError(
-            f"The database {url.database} belongs to another version of tsdar. Back it up with that one, or with pg_dump."
+            f"{url.database} belongs to another version of tsdar. Back it up with that one, or with pg_dump."
         )
     with TemporaryDirectory(prefix="tsdar-migration-") as folder:
         current = Path(folder, Path(url.database or "").name)
