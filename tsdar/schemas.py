@@ -8,6 +8,7 @@ from pydantic import BaseModel, ByteSize, Field
 from tsdar.mechanism import MechanismSpec
 from tsdar.shares import Shares
 from tsdar.spec import CampaignSpec, ModelSpec, Name, Origin, PolicyName
+from tsdar.steering_spec import Steering
 from tsdar.system_spec import SystemSpec
 from tsdar.table import Table
 from tsdar.units import Time, WallTime
@@ -72,6 +73,7 @@ class CampaignChange(Table):
     sampling: SamplingChange | None = None
     model: ModelSpec | None = None
     mechanism: MechanismSpec | None = Field(None, description="Replaces the whole table.")
+    steering: Steering | None = Field(None, description="Replaces the whole table.")
 
 
 class Campaign(BaseModel):

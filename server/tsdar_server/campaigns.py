@@ -11,7 +11,7 @@ from tsdar.features import FeatureSet
 from tsdar.plan import Schedule, plan_dynamics, plan_schedule
 from tsdar.schemas import CampaignChange
 from tsdar.spec import CampaignSpec, whole_multiple
-from tsdar_server import mechanism_settings, systems
+from tsdar_server import mechanism_settings, steering_settings, systems
 from tsdar_server.db import blobs
 from tsdar_server.db.tables import CampaignRow, SegmentRow, SystemRow, TaskRow
 from tsdar_server.errors import Conflict, NotFound
@@ -41,6 +41,7 @@ def check_settings(campaign: CampaignRow) -> None:
     spec = spec_of(campaign)
     lag_frames(campaign)
     mechanism_settings.check(campaign)
+    steering_settings.course_of(campaign)
     if spec.model.lag and campaign.skipped_frames and (session := object_session(campaign)):
         imported = select(SegmentRow).filter_by(campaign_id=campaign.id, kind="imported", status="finished")
         for spacing in {segment.spacing for segment in session.scalars(imported)}:
@@ -114,7 +115,7 @@ def _pending(campaign: CampaignRow) -> Select:
 
 def change(campaign: CampaignRow, change: CampaignChange) -> None:
     _require(campaign, "changed", "running", "paused", "finished", "failed")
-    before = campaign.spec
+    before = spec_of(campaign).model_dump(mode="json")  # with the settings that are newer than the campaign
     given = change.model_dump(mode="json", exclude_unset=True)
     sampling = {key: value for key, value in (given.get("sampling") or {}).items() if value is not None}
     after = before | {
@@ -122,8 +123,7 @@ def change(campaign: CampaignRow, change: CampaignChange) -> None:
         "sampling": before["sampling"] | sampling,
         "model": before["model"] | (given.get("model") or {}),
     }
-    if given.get("mechanism") is not None:
-        after["mechanism"] = given["mechanism"]
+    after |= {table: given[table] for table in ("mechanism", "steering") if given.get(table) is not None}
     campaign.spec = CampaignSpec.read(after).model_dump(mode="json")
     check_settings(campaign)
     if campaign.spec["model"] != before["model"]:

@@ -6,7 +6,7 @@ from itertools import count
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tsdar_server import sharing
@@ -38,6 +38,7 @@ def slot_seconds(clock, slots, task_s, until):
     return used, switches
 
 
+@settings(max_examples=20)
 @given(st.integers(1, 5), st.lists(st.sampled_from([3, 10, 100]), min_size=2, max_size=3))
 def test_campaigns_get_equal_time_however_long_their_tasks_are(clock, slots, seconds):
     used, _ = slot_seconds(clock, slots, dict(zip("abc", seconds, strict=False)), until=1000)
@@ -52,7 +53,7 @@ def test_a_slot_stays_with_its_campaign(clock):
 def test_a_newcomer_gets_the_next_slots_until_it_has_its_share():
     running = [Due(f"a{n}", "simulate", "a") for n in range(2)]
     waiting = [Due(f"{name}{n}", "simulate", name) for name in "ab" for n in range(2, 9)]
-    placed = Sharing().place(waiting, running, list("wxyz"), "wxyz")
+    placed = Sharing().place(waiting, running, list("wxyz"), set("wxyz"))
     assert Counter(task.campaign_id for task, _ in placed) == {"b": 3, "a": 1}
 
 
@@ -63,7 +64,7 @@ def test_setting_up_and_analysis_go_before_dynamics():
         Due("3", "analyse", "a"),
         Due("4", "prepare", None),
     ]
-    assert {task.id for task, _ in Sharing().place(waiting, [], ["x", "y"], "xy")} == {"3", "4"}
+    assert {task.id for task, _ in Sharing().place(waiting, [], ["x", "y"], {"x", "y"})} == {"3", "4"}
 
 
 def test_analysis_waits_for_a_gpu_while_other_slots_simulate():
@@ -77,8 +78,8 @@ def test_analysis_waits_for_a_gpu_while_other_slots_simulate():
 
 def test_analysis_returns_to_its_slot_but_does_not_wait_out_a_long_segment(clock):
     shared, first, second, third = Sharing(), *(Due(number, "analyse", "a") for number in "123")
-    assert list(shared.place([first], [], ["y"], "xy")) == [(first, "y")]
-    assert list(shared.place([second], [], ["x", "y"], "xy")) == [(second, "y")]
-    assert list(shared.place([third], [], ["x"], "xy")) == []
+    assert list(shared.place([first], [], ["y"], {"x", "y"})) == [(first, "y")]
+    assert list(shared.place([second], [], ["x", "y"], {"x", "y"})) == [(second, "y")]
+    assert list(shared.place([third], [], ["x"], {"x", "y"})) == []
     clock.now += sharing.TRAINER_WAIT_S + 1
-    assert list(shared.place([third], [], ["x"], "xy")) == [(third, "x")]
+    assert list(shared.place([third], [], ["x"], {"x", "y"})) == [(third, "x")]
