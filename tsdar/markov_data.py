@@ -18,6 +18,7 @@ MICROSTATES = 96
 FRAMES_PER_MICROSTATE = 100
 BLOCKS = 60  # that long trajectories are cut into, in all
 EMBEDDING_WEIGHT = 0.2  # beside the slowest linear component
+CORE_SHIFTS = 5
 SOFTNESS = 0.6  # a microstate's width, in distances between neighbours
 
 
@@ -92,13 +93,17 @@ class MarkovData:
         return soft_memberships(self.points, self.centres, SOFTNESS)
 
     def cores(self, weights: np.ndarray, share: float) -> np.ndarray:
-        """(microstates,) the state of those nearest a bottom that hold `share` of its `weights`, or −1."""
+        """(microstates,) the state of those around its bottom that hold `share` of its `weights`, or −1."""
         cores = np.full(len(self.centres), -1)
         for state, bottom in enumerate(self.bottoms):
-            if len(members := np.flatnonzero((self.states == state) & (weights > 0))):
+            if not len(members := np.flatnonzero((self.states == state) & (weights > 0))):
+                continue
+            for _ in range(CORE_SHIFTS):  # from where seeding left the most frames to where equilibrium does
                 members = members[np.argsort(((self.centres[members] - bottom) ** 2).sum(axis=1))]
                 held = weights[members].cumsum()
-                cores[members[: np.searchsorted(held, share * held[-1]) + 1]] = state
+                core = members[: np.searchsorted(held, share * held[-1]) + 1]
+                bottom = np.average(self.centres[core], axis=0, weights=weights[core])
+            cores[core] = state
         return cores
 
     def pairs(self, lag: int, skip: int = 0) -> Pairs:
