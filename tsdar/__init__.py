@@ -11,6 +11,8 @@ if TYPE_CHECKING:  # for type checkers and editors, which do not follow __getatt
     from tsdar.errors import TooLittleData as TooLittleData
     from tsdar.fit_result import FitResult as FitResult
     from tsdar.fitting import fit as fit
+    from tsdar.markov_estimates import MarkovEstimates as MarkovEstimates
+    from tsdar.markov_estimates import estimate_kinetics as estimate_kinetics
     from tsdar.trained_model import TrainedModel as TrainedModel
 
 # Loaded on first use, so that importing tsdar does not import torch.
@@ -18,10 +20,12 @@ _HOMES = {
     "Client": "tsdar.client",
     "FitResult": "tsdar.fit_result",
     "InputError": "tsdar.errors",
+    "MarkovEstimates": "tsdar.markov_estimates",
     "NotFound": "tsdar.connection",
     "ServiceError": "tsdar.connection",
     "TooLittleData": "tsdar.errors",
     "TrainedModel": "tsdar.trained_model",
+    "estimate_kinetics": "tsdar.markov_estimates",
     "fit": "tsdar.fitting",
 }
 _MODULES = (

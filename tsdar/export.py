@@ -28,7 +28,7 @@ def export(client: "Client", campaign_id: str, folder: Path) -> Results:
     results = client.results(campaign_id)
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".export-", dir=folder) as staging:
-        names = []
+        names: list[str] = []
         for name, content in _contents(client, campaign_id, results):
             if name not in _FILES and not _NAME_IN_A_FOLDER.fullmatch(name):
                 raise ServiceError(f"The results name the file {name!r}, which has no place in an export.")

@@ -1,7 +1,6 @@
 """Compare each transition state with the states on either side, as in Fig. 5 of Liu et al. (2025)."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -42,7 +41,7 @@ def compare_stages(
     rng = np.random.default_rng(random_seed)
     bootstrap = Bootstrap(ensemble, rng)
     energies = interactions.energies
-    of_energies = energies and (Bootstrap(energies.ensemble, rng), energies.kj_mol)
+    of_energies = (Bootstrap(energies.ensemble, rng), energies.kj_mol) if energies else None
     means = {
         key: _StageMeans.of(key, bootstrap, interactions, of_energies)
         for key, rows in bootstrap.rows.items()
@@ -79,7 +78,11 @@ class _StageMeans:
 
     @classmethod
     def of(
-        cls, key: StageKey, bootstrap: Bootstrap, found: Interactions, energies: tuple[Bootstrap, Any] | None
+        cls,
+        key: StageKey,
+        bootstrap: Bootstrap,
+        found: Interactions,
+        energies: tuple[Bootstrap, np.ndarray] | None,
     ) -> "_StageMeans":
         bonds, contacts = (
             bootstrap.means(key, table.counts) if table else None

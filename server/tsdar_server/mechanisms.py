@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 import numpy as np
-from sqlalchemy import delete, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tsdar.estimates import Ensemble
@@ -11,7 +11,7 @@ from tsdar.mechanism import Mechanism, MechanismSpec
 from tsdar.stages import stages, thinned
 from tsdar_server import campaigns, ensembles, mechanism_settings, systems
 from tsdar_server.db import blobs, pieces
-from tsdar_server.db.tables import BlobRow, CampaignRow, SegmentRow, TaskRow
+from tsdar_server.db.tables import CampaignRow, SegmentRow, TaskRow
 from tsdar_server.loop import rounds
 from tsdar_worker.mechanism_order import Basis, Explained, FileInPlace, MechanismOrder
 from tsdar_worker.messages import Failure, InputFile
@@ -120,8 +120,7 @@ def _stored(session: Session, campaign: CampaignRow) -> Explained | None:
 
 
 def _store(session: Session, campaign: CampaignRow, explained: Explained) -> None:
-    session.execute(delete(BlobRow).filter_by(owner=campaign.id, name=BLOB))
-    blobs.put(session, campaign.id, BLOB, explained.pack())
+    blobs.replace(session, campaign.id, BLOB, explained.pack())
 
 
 def _coordinates(
