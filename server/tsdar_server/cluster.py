@@ -15,6 +15,7 @@ from distributed import Client, Scheduler
 from tsdar.errors import InputError
 from tsdar_server.settings import Address
 from tsdar_worker.pool import Pool
+from tsdar_worker.scratch import HeldFolder
 from tsdar_worker.slot_process import mutual_tls
 
 _SETTINGS = {
@@ -61,7 +62,8 @@ def running_scheduler(address: Address, certificate: Path) -> Iterator[Scheduler
             yield scheduler
 
     with (
-        dask.config.set(SETTINGS),
+        HeldFolder("tsdar-scheduler-") as scratch,  # Dask imports from it, so it must not be a shared one
+        dask.config.set(SETTINGS, temporary_directory=scratch),
         start_blocking_portal() as portal,
         portal.wrap_async_context_manager(scheduling()) as scheduler,
     ):
