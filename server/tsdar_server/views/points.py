@@ -1,15 +1,17 @@
 """The frames that the maps draw as points: the picks, and a sample of the rest."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tsdar.lagged_data import evenly
-from tsdar.pieces import Piece
+from tsdar.pieces import FrameId, Piece
 from tsdar.trained_model import Scores
 from tsdar_server.db import pieces
-from tsdar_server.db.tables import CampaignRow
+from tsdar_server.db.tables import CampaignRow, PieceRow
 from tsdar_server.landscape import Landscape
 from tsdar_server.views.picks import Pick
 
@@ -50,16 +52,27 @@ def points(session: Session, campaign: CampaignRow, landscape: Landscape, picks:
 
 def _features_of(session: Session, campaign: CampaignRow, picks: list[Pick]) -> list[np.ndarray]:
     """Of as many of the picks, in order, as can be read quickly."""
-    found = []
-    held: dict[tuple[int, int], np.ndarray] = {}
+    spans = defaultdict(list)
+    query = select(PieceRow.segment, PieceRow.first_frame, PieceRow.frames).filter_by(campaign_id=campaign.id)
+    for segment, first, frames in session.execute(
+        query.where(PieceRow.segment.in_({p.segment for p in picks}))
+    ):
+        spans[segment].append(range(first, first + frames))
+
+    wanted: dict[FrameId, list[int]] = defaultdict(list)  # the picks that each piece holds
     room = READ_BYTES
-    for pick in picks:
-        key = next((k for k in held if k[0] == pick.segment and 0 <= pick.frame - k[1] < len(held[k])), None)
-        if key is None:
+    for row, pick in enumerate(picks):
+        span = next(span for span in spans[pick.segment] if pick.frame in span)
+        if (pick.segment, span.start) not in wanted:
             if room < 0:
                 break
-            piece = Piece.unpack(pieces.holding(session, campaign.id, pick.segment, pick.frame).features)
-            key, held[piece.key] = piece.key, piece.features
-            room -= piece.features.nbytes
-        found.append(held[key][pick.frame - key[1]])
-    return found
+            room -= 4 * len(span) * (campaign.feature_count or 0)
+        wanted[pick.segment, span.start].append(row)
+
+    found = {}
+    while wanted:
+        for packed in pieces.packed_features(session, campaign.id, list(wanted)):
+            piece = Piece.unpack(packed)
+            for row in wanted.pop(piece.key):
+                found[row] = piece.features[picks[row].frame - piece.first_frame].copy()
+    return [found[row] for row in sorted(found)]
