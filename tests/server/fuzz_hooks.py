@@ -7,6 +7,7 @@ import schemathesis
 
 CAMPAIGN, SYSTEM = os.environ["FUZZ_CAMPAIGN"], os.environ["FUZZ_SYSTEM"]
 REAL = {"campaign_id": CAMPAIGN, "system_id": SYSTEM, "number": 1, "segment": 2, "frame": 3}
+REAL |= {"other_segment": 1, "other_frame": 4}
 
 
 @schemathesis.hook
