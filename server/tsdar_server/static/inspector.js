@@ -5,19 +5,30 @@
 
 const inspector = document.getElementById("inspector");
 const inspectorPart = (selector) => inspector.querySelector(selector);
-let inspecting = { picks: [], molecule: false, source: null, pick: null };
+let inspecting = { picks: [], molecule: false, source: null, pick: null, byReader: false };
 
+// Until the reader chooses a frame, a wide screen shows the best one.
 function startInspector(source) {
   inspecting = { ...inspecting, ...readJson(document.getElementById("picks")), source };
-  if (inspecting.picks.length && !inspecting.pick && matchMedia("(min-width: 1000px)").matches) {
-    const best = Math.max(inspecting.picks.findIndex((pick) => pick.kind === "transition"), 0);
-    inspect(best, new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve, 100)))); // figures first
-  }
+  const { picks, pick, byReader } = inspecting;
+  const same = ({ kind, segment, frame }) => kind === pick.kind && segment === pick.segment && frame === pick.frame;
+  const number = byReader ? picks.findIndex(same) : Math.max(picks.findIndex(({ kind }) => kind === "transition"), 0);
+  if (byReader ? inspector.hidden : !matchMedia("(min-width: 1000px)").matches) return;
+  if (!picks[number]) tellInInspector("This frame was chosen earlier. The campaign has moved on since.");
+  else if (JSON.stringify(picks[number]) !== JSON.stringify(pick)) showPick(picks[number], figuresDrawn());
 }
 
-async function inspect(number, turn) {
+// The viewer is slow to load, so it waits for the figures that are in sight.
+const figuresDrawn = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve, 100)));
+
+function inspect(number) {
+  inspecting.byReader = true;
+  showPick(inspecting.picks[number]);
+}
+
+async function showPick(pick, turn) {
   const { picks, molecule, source } = inspecting;
-  const pick = (inspecting.pick = picks[number]);
+  inspecting.pick = pick;
   const facts = { ...pick.facts, "Stored as": `segment ${pick.segment}, frame ${pick.frame}`, ...source.describe(pick) };
   const item = (tag, text) => Object.assign(document.createElement(tag), { textContent: text });
   inspectorPart("h2").textContent = pick.title;

@@ -37,7 +37,7 @@ async function whenSignedIn(start) {
   });
 }
 
-async function reporting(work, notice = document.getElementById("trouble")) {
+async function reporting(work, notice = document.getElementById("refusal")) {
   try {
     await work();
     tell(notice, null);
@@ -49,7 +49,7 @@ async function reporting(work, notice = document.getElementById("trouble")) {
 // Runs `update` now, after each press of a button that changes something, and regularly while the tab is in sight.
 function keepUpdating(update) {
   const poll = async () => {
-    if (!document.hidden) await reporting(update);
+    if (!document.hidden) await reporting(update, document.getElementById("out-of-date"));
     if (sessionStorage.token) setTimeout(poll, POLL_MS);
   };
   document.addEventListener("click", ({ target }) => {

@@ -63,12 +63,12 @@ def _verification(results: Results, barrier: TransitionState) -> str:
 
 def _measurements(results: Results) -> list[str]:
     shares = [
-        f"{state_name(results, state.id)} {percent(state.population)}"
+        f"{percent(state.population)} in {state_name(results, state.id)}"
         for state in results.states
         if state.population
     ]
     timed = [(transition, transition.mfpt_ps) for transition in results.transitions if transition.mfpt_ps]
-    sentences = [f"The populations, with 95% intervals: {', '.join(shares)}."] if shares else []
+    sentences = [f"The populations, with 95% intervals, are {', '.join(shares)}."] if shares else []
     if timed:
         slowest, time = max(timed, key=lambda pair: pair[1].value)
         back = [t for other, t in timed if (other.target, other.source) == (slowest.source, slowest.target)]
@@ -84,6 +84,8 @@ def _measurements(results: Results) -> list[str]:
 
 
 def _next_steps(results: Results) -> list[str]:
+    if results.stop_reason == "failed" and not results.frames:
+        return ["Mend the cause of the failure, and start again."]
     if results.stop_reason == "failed":
         return ["Mend the cause of the failure, then resume the campaign. What it stored is kept."]
     if results.stop_reason is None:

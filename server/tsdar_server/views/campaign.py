@@ -28,6 +28,7 @@ from tsdar_server.views.points import points
 
 @dataclass(frozen=True)
 class CampaignView:
+    id: str
     results: Results
     error: str | None
     molecule: bool
@@ -85,6 +86,7 @@ def campaign_view(session: Session, campaign: CampaignRow, coordinates: Sequence
     if rounds and (findings := findings_of(rounds[-1])).vamp2_curve:
         model_figures.append(embedding.training(findings))
     return CampaignView(
+        id=campaign.id,
         results=found,
         error=campaign.error,
         molecule=has_molecule(campaign),

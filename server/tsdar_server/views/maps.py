@@ -53,7 +53,7 @@ def maps(landscape: Landscape, points: Points, results: Results, wanted: list[st
     marks = [*seeds.values(), *landmarks(points, results)]
     figures = [_free_energy(results, marks) if surfaces else _visited(points, results, marks)]
     if points.scores:
-        caption = "The score is highest where the network places a frame between two states."
+        caption = "Highest where the network places a frame between two states."
         traces = [ood_trace(points, points.scores.ood), *landmarks(points, results)]
         figures.append(Figure("OOD score", caption, traces, {}))
     labels = {each.name: labelled(each.name, each.unit) for each in atlas.coordinates}

@@ -29,7 +29,7 @@ def structures(session: Session, campaign: CampaignRow, wanted: Iterable[FrameId
     topology = frames.topology(session, campaign)
     rows = _shown_rows(topology)
     fitting = (room_bytes - PDB_BYTES_PER_ATOM * len(rows)) // (FRAME_BYTES_PER_ATOM * len(rows))
-    chosen = list(dict.fromkeys(wanted))[:fitting]
+    chosen = list(dict.fromkeys(wanted))[: max(fitting, 1)]
     xyz = np.array(
         [frames.stored_frame(session, campaign, *each, solvent=False).positions[rows] for each in chosen]
     )
@@ -60,8 +60,11 @@ def _shown_rows(topology: Topology) -> np.ndarray:
 
 
 def _superposed(xyz: np.ndarray) -> np.ndarray:
-    """(frames, atoms, 3), centred and turned onto the first, so that only the molecule's shape differs."""
+    """(frames, atoms, 3), centred and turned onto the first, whose widest side faces the reader."""
     import mdtraj
 
-    moved = mdtraj.Trajectory(xyz - xyz.mean(axis=1, keepdims=True), None)
+    centred = xyz - xyz.mean(axis=1, keepdims=True)
+    axes = np.linalg.eigh(centred[0].T @ centred[0])[1][:, ::-1]
+    axes[:, 2] *= np.sign(np.linalg.det(axes))  # never a mirror image
+    moved = mdtraj.Trajectory(centred @ axes, None)
     return moved.superpose(moved[0], parallel=False).xyz

@@ -14,6 +14,7 @@ from tsdar_server.db.tables import CampaignRow, RoundRow, SegmentRow
 from tsdar_server.views.wording import between, count, interval, percent, state_name
 
 MOST_SEEDS, MOST_SEEDS_OF_A_ROUND, MOST_ROUNDS = 360, 60, 90
+MOST_FRAMES = 1000  # of all transition states together
 BEST_FRAMES = 10  # of each transition state, which come before any seed where room is short
 LOOKED_AT = 8  # segments for each seed wanted, since shots and flat walkers are among them
 
@@ -37,7 +38,7 @@ def picks(session: Session, campaign: CampaignRow, results: Results) -> list[Pic
     frames = [
         _transition_frame(results, number, barrier, rank, frame)
         for number, barrier in enumerate(results.transition_states)
-        for rank, frame in enumerate(barrier.frames)
+        for rank, frame in enumerate(barrier.frames[: MOST_FRAMES // len(results.transition_states)])
     ]
     rest = sorted(frames + _seeds(session, campaign), key=_importance)
     return [_state(results, state) for state in results.states] + rest

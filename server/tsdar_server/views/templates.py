@@ -26,7 +26,6 @@ def _environment() -> Environment:
         loader=PackageLoader("tsdar_server"),
         autoescape=True,
         undefined=StrictUndefined,
-        trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_function"] = as_json

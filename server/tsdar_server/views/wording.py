@@ -68,7 +68,9 @@ def state_name(results: Results, state: int) -> str:
 
 
 def between(results: Results, pair: tuple[int, int]) -> str:
-    return f"between {state_name(results, pair[0])} and {state_name(results, pair[1])}"
+    names = [state_name(results, state) for state in pair]
+    numbered = names == [f"state {state}" for state in pair]
+    return "between states {} and {}".format(*pair) if numbered else "between {} and {}".format(*names)
 
 
 def labelled(feature: str, unit: str) -> str:
