@@ -22,7 +22,7 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 @pytest.mark.parametrize("kind", ["postgresql", "sqlite"] if EXAMPLES else ["postgresql"])
 def test_no_request_gets_a_5xx_or_an_answer_off_the_schema_or_in_without_a_token(kind, postgres, tmp_path):
     url = postgres.new_database() if kind == "postgresql" else f"sqlite:///{tmp_path}/fuzzed.db"
-    (tmp_path / "tsdar.db").write_bytes(gzip.decompress((HERE / "stored" / "format-0001.db.gz").read_bytes()))
+    (tmp_path / "tsdar.db").write_bytes(gzip.decompress(max(HERE.glob("stored/*.db.gz")).read_bytes()))
     restore(tmp_path, (), {"database_url": url})
     (tmp_path / "schemathesis.toml").write_text('headers = {Authorization = "Bearer ${TSDAR_TOKEN}"}')
     with Cluster(tmp_path, url) as cluster:
