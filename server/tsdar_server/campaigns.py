@@ -1,6 +1,8 @@
 """A campaign's life: start, change, pause, resume, cancel, fail, delete."""
 
+import json
 import secrets
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import Select, delete, select, update
@@ -65,7 +67,13 @@ def find(session: Session, campaign_id: str) -> CampaignRow:
 
 
 def spec_of(campaign: CampaignRow) -> CampaignSpec:
-    return CampaignSpec.read(campaign.spec)
+    return _read_spec(json.dumps(campaign.spec))
+
+
+@lru_cache(maxsize=256)
+def _read_spec(text: str) -> CampaignSpec:
+    """The loop asks a dozen times for each segment."""
+    return CampaignSpec.read(json.loads(text))
 
 
 def schedule_of(campaign: CampaignRow) -> Schedule:

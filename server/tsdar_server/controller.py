@@ -105,9 +105,9 @@ class Controller:
             self._watch_slots()
             try:
                 self._record_setbacks()
-                self._dispatch()  # first, since slots are waiting
+                unsent = self._dispatch()  # first, since slots are waiting
                 self._advance_campaigns()
-                if self.dispatcher.idle():
+                if len(self.dispatcher.idle()) > unsent:
                     self._dispatch()
             except OperationalError as error:
                 self.database.note_outage(error)
@@ -165,7 +165,8 @@ class Controller:
             self.frontiers = Frontiers()  # it may hold results whose taking in was rolled back
             raise
 
-    def _dispatch(self) -> None:
+    def _dispatch(self) -> int:
+        """Returns how many tasks still wait for a slot."""
         featurised = CampaignRow.features.is_not(None) | CampaignRow.system_id.is_(None)
         query = select(TaskRow.id, TaskRow.kind, TaskRow.campaign_id, CampaignRow.status, TaskRow.setbacks)
         query = query.outerjoin(CampaignRow).where(
@@ -186,3 +187,4 @@ class Controller:
             wanted.add(task_id)
         self.dispatcher.keep_only(wanted)
         self.dispatcher.send(due)
+        return len(wanted) - len(self.dispatcher.assignments)

@@ -9,6 +9,7 @@ from tsdar_worker.messages import DYNAMICS
 
 BULK = (*DYNAMICS, "import")  # every other kind is short, or has slots waiting for it, and goes first
 TRAINER_WAIT_S = 5.0  # about what it costs another slot to load PyTorch and fetch the sample
+SLOTS_PER_TRAINER = 200  # among so many, the slot that trains does nothing else, and no round waits for it
 
 
 class Due(NamedTuple):
@@ -40,6 +41,7 @@ class Sharing:
         for task in sorted(waiting, key=lambda task: task.kind in BULK) if free else ():
             queues[task.campaign_id].append(task)
 
+        reserved = self._trainer if len(running) + len(idle) >= SLOTS_PER_TRAINER else None
         while free and queues:
             turn = min(queues, key=lambda key: (queues[key][0].kind in BULK, held[key], self._used_s[key]))
             task = queues[turn].popleft()
@@ -48,8 +50,10 @@ class Sharing:
             slot = (
                 self._for_analysis(task, free, trainers, now)
                 if task.kind == "analyse"
-                else self._for(task, free)
+                else self._for(task, free, reserved)
             )
+            if slot is None and task.kind != "analyse":
+                queues.pop(turn, None)
             if slot is not None:
                 free.remove(slot)
                 held[turn] += 1
@@ -69,9 +73,10 @@ class Sharing:
         self._used_s = dict.fromkeys(wanting, min(used.values(), default=0.0)) | used
         self._counted_at = now
 
-    def _for(self, task: Due, free: list[str]) -> str:
+    def _for(self, task: Due, free: list[str], reserved: str | None) -> str | None:
         """A slot that has the campaign's system loaded, if one is free."""
-        return next((slot for slot in free if self._last_campaign.get(slot) == task.campaign_id), free[0])
+        usable = [slot for slot in free if slot != reserved]
+        return min(usable, key=lambda slot: self._last_campaign.get(slot) != task.campaign_id, default=None)
 
     def _for_analysis(self, task: Due, free: list[str], trainers: Collection[str], now: float) -> str | None:
         """The slot that trained last, which holds the previous sample, unless a long segment keeps it."""

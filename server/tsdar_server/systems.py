@@ -1,5 +1,6 @@
 """Systems: submitted as files, prepared once on a worker, and never changed."""
 
+import json
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import PurePosixPath
@@ -70,7 +71,12 @@ def find(session: Session, system_id: str) -> SystemRow:
 
 def traits(system: SystemRow | None) -> SystemTraits:
     assert system is not None
-    return SystemTraits.model_validate(system.traits)
+    return _read_traits(json.dumps(system.traits))
+
+
+@lru_cache(maxsize=256)
+def _read_traits(text: str) -> SystemTraits:
+    return SystemTraits.model_validate(json.loads(text))
 
 
 def topology(session: Session, system_id: str) -> Topology:

@@ -70,8 +70,9 @@ def save_progress(session: Session, task: TaskRow, packed: bytes) -> None:
 
 
 def commit(session: Session, task: TaskRow, result: bytes, seconds: float) -> None:
+    owner = task.campaign or task.system
     task.status, task.seconds, task.finished_at = "finished", seconds, time.time()
-    KINDS[task.kind].commit(session, task, task.campaign or task.system, result)
+    KINDS[task.kind].commit(session, task, owner, result)
     _clear_up(session, task)
 
 

@@ -76,6 +76,13 @@ def test_analysis_waits_for_a_gpu_while_other_slots_simulate():
     ]
 
 
+def test_a_large_cluster_keeps_one_slot_for_training():
+    slots, shared = [str(n) for n in range(sharing.SLOTS_PER_TRAINER)], Sharing()
+    [(_, trainer)] = shared.place([Due("first", "analyse", "a")], [], slots, slots)
+    placed = shared.place([Due(str(n), "simulate", "a") for n in range(300)], [], slots, slots)
+    assert set(slots) - {slot for _, slot in placed} == {trainer}
+
+
 def test_analysis_returns_to_its_slot_but_does_not_wait_out_a_long_segment(clock):
     shared, first, second, third = Sharing(), *(Due(number, "analyse", "a") for number in "123")
     assert list(shared.place([first], [], ["y"], {"x", "y"})) == [(first, "y")]

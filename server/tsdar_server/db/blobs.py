@@ -5,13 +5,18 @@ from collections.abc import Iterator
 from itertools import count
 from typing import BinaryIO
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import bindparam, delete, func, select
 from sqlalchemy.orm import Session
 
 from tsdar_server.db.database import Database
 from tsdar_server.db.tables import BlobRow, CampaignRow, SystemRow, TaskRow
 
 PART_BYTES = 8 * 2**20
+
+# Built once, since building a statement costs more than running it.
+_PART = select(BlobRow.data).filter_by(
+    owner=bindparam("owner"), name=bindparam("name"), part=bindparam("part")
+)
 
 
 def put(session: Session, owner: str, name: str, data: bytes) -> None:
@@ -34,7 +39,7 @@ def put_file(database: Database, owner: str, name: str, file: BinaryIO) -> str:
 
 def parts(session: Session, owner: str, name: str) -> Iterator[bytes]:
     for part in count():
-        data = session.scalar(select(BlobRow.data).filter_by(owner=owner, name=name, part=part))
+        data = session.scalar(_PART, {"owner": owner, "name": name, "part": part})
         if data is None:
             if part == 0:
                 raise LookupError(f"{owner} has no blob {name}")

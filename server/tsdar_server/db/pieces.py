@@ -61,14 +61,21 @@ def finished(campaign_id: str, positions: range | None = None) -> Select:
     return query
 
 
+_FEATURE_BYTES, _SOLUTE_BYTES, _WHOLE_BYTES = (
+    func.coalesce(func.length(column), 0) for column in (PieceRow.features, PieceRow.solute, PieceRow.whole)
+)
+_SIZE = select(func.sum(_FEATURE_BYTES + _SOLUTE_BYTES + _WHOLE_BYTES)).where(
+    PieceRow.campaign_id == bindparam("campaign_id")
+)
+_SIZE_OF_TASK = _SIZE.where(
+    PieceRow.segment.in_(select(SegmentRow.number).filter_by(task_id=bindparam("task_id")))
+)
+
+
 def size(session: Session, campaign_id: str, task_id: str | None = None) -> int:
     """The bytes of a campaign's pieces, or of one task's. Neither database reads a value to find its length."""
-    columns = (PieceRow.features, PieceRow.solute, PieceRow.whole)
-    features, solute, whole = (func.coalesce(func.length(column), 0) for column in columns)
-    query = select(func.sum(features + solute + whole)).where(PieceRow.campaign_id == campaign_id)
-    if task_id is not None:
-        query = query.where(PieceRow.segment.in_(select(SegmentRow.number).filter_by(task_id=task_id)))
-    return int(session.scalar(query) or 0)
+    keys = {"campaign_id": campaign_id, "task_id": task_id}
+    return int(session.scalar(_SIZE_OF_TASK if task_id else _SIZE, keys) or 0)
 
 
 def packed_features(session: Session, campaign_id: str, keys: Sequence[FrameId]) -> Iterator[bytes]:
