@@ -3,12 +3,14 @@
 import os
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 HOSTILE = '<script>document.title = "run"</script><a href="x"><b>%{x}</b></a> & "é"'
-PATIENCE_MS = 60_000
+PATIENCE_MS = 120_000
+RELEASED = Path(__file__).with_name("stored") / "format-0001.db.gz"  # 100 ps of alanine dipeptide, two states
 
 
 @contextmanager

@@ -1,18 +1,29 @@
 """The live dashboard, in a real browser."""
 
+import gzip
 import json
 from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.server.browsing import HOSTILE, chromium, downloaded, plot, shown_frame, traces, visiting
+from tests.server.browsing import HOSTILE, RELEASED, chromium, downloaded, plot, shown_frame, traces, visiting
 
 
 @pytest.fixture(scope="module")
 def browser():
     with chromium() as browser:
         yield browser
+
+
+@pytest.fixture(scope="module")
+def api(serve, tmp_path_factory):
+    """A service that begins with one finished campaign."""
+    folder = tmp_path_factory.mktemp("dashboard")
+    (folder / "tsdar.db").write_bytes(gzip.decompress(RELEASED.read_bytes()))
+    with serve(folder, "--workers", "1") as api:
+        (api.released,) = api.all("/campaigns")
+        yield api
 
 
 @pytest.fixture
@@ -64,11 +75,25 @@ def test_a_system_goes_from_the_form_to_a_downloaded_structure(api, signed_in, d
 
         page.click(".bar >> text=Campaigns")
         expect(page.locator("#campaigns")).to_contain_text(HOSTILE)
-        expect(page.locator("#workers")).to_contain_text("of 2 slots busy")
+        expect(page.locator("#workers")).to_contain_text("of 1 slot busy")
 
 
-def test_any_feature_can_be_put_on_the_map(api, signed_in, dipeptide_pdb):
-    system = api.system([dipeptide_pdb], '{"solvent": "vacuum"}')
+def test_the_mechanism_is_computed_between_the_selections_that_are_typed(api, signed_in):
+    with signed_in(f"?campaign={api.released['id']}", width=380, refusals=[422]) as page:
+        page.fill("#explain-first", "resname XYZ")
+        page.click("#explain button")
+        expect(page.locator("#mechanism .notice:visible")).to_contain_text("XYZ")
+        page.fill("#explain-first", "resname ACE")
+        page.click("#explain button")
+        expect(page.locator("#mechanism li").first).to_be_visible()
+        assert (
+            api.ok("GET", f"/campaigns/{api.released['id']}/mechanism")["settings"]["first"] == "resname ACE"
+        )
+        expect(page.locator("#explain-first")).to_have_value("resname ACE")
+
+
+def test_any_feature_can_be_put_on_the_map(api, signed_in):
+    system = {"id": api.released["system_id"]}
     features = {"kind": "distances", "selection": "not element H"}
     campaign = api.start(system, "20 ps", model={"features": features}, sampling={"random_seed": 1})
     api.finished(campaign)

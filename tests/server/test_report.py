@@ -4,7 +4,6 @@ import gzip
 import json
 import re
 from contextlib import contextmanager
-from pathlib import Path
 
 import mdtraj
 import numpy as np
@@ -16,6 +15,7 @@ from sqlalchemy import delete, select
 
 from tests.server.browsing import (
     HOSTILE,
+    RELEASED,
     chromium,
     click_point,
     downloaded,
@@ -28,6 +28,7 @@ from tsdar.estimates import Ensemble, Estimates, Passage
 from tsdar.mechanism import Average, Changes, Mechanism, ResiduePair, Route, Side, Stage, Step, TellingFeature
 from tsdar.results import Committor, Estimate, MarkovChecks, Profile
 from tsdar_server import ensembles, frames
+from tsdar_server.api.results import get_surface
 from tsdar_server.db import blobs
 from tsdar_server.db.database import Database
 from tsdar_server.db.tables import CampaignRow, RoundRow, SegmentRow
@@ -37,8 +38,6 @@ from tsdar_server.views import campaign as campaign_views
 from tsdar_worker import xtc
 from tsdar_worker.messages import PREPARED_BLOB
 from tsdar_worker.prepared import PreparedSystem, Topology
-
-RELEASED = Path(__file__).with_name("stored") / "format-0001.db.gz"
 
 
 @pytest.fixture(scope="module")
@@ -213,6 +212,8 @@ def test_every_estimate_is_drawn_on_a_phone_and_names_stay_text(stored, reading,
         rows, columns = np.nonzero(np.isfinite(heights))
         assert heights[rows, columns] == pytest.approx([0, 3 * found.kt_kj_mol], abs=0.01)
         assert np.array(surface["x"])[columns] == pytest.approx([-100, 100], abs=15)
+        by_rest = get_surface(*stored[::-1], x="phi ALA2").free_energy_kt
+        assert np.array(by_rest, float)[rows, columns] == pytest.approx([0, 3])
         page.select_option("#map-x", index=1)
         page.select_option("#map-y", index=0)
         assert traces(page, "Free energy")[0]["transpose"]
@@ -239,7 +240,7 @@ def test_a_campaign_that_failed_before_any_round_says_why(stored, reading):
 
 
 @pytest.mark.parametrize("copies", [600, 5000])
-def test_the_report_of_a_large_solute_stays_under_15_mb(stored, copies):
+def test_the_report_of_a_large_solute_stays_under_15_mb(stored, copies, monkeypatch):
     session, campaign = stored
     prepared = PreparedSystem.unpack(blobs.get(session, campaign.system_id, PREPARED_BLOB))
     one = prepared.topology
@@ -252,10 +253,9 @@ def test_the_report_of_a_large_solute_stays_under_15_mb(stored, copies):
         solute=np.arange(atoms * copies),
     )
     frame = xtc.encode(np.random.default_rng(0).uniform(0, 12, (1, atoms * copies, 3)), None)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(frames, "topology", lambda *_: large)
-        patch.setattr(frames.pieces, "solute_around", lambda *keys: (keys[-1], [], frame))
-        page = report(session, campaign)
+    monkeypatch.setattr(frames, "topology", lambda *_: large)
+    monkeypatch.setattr(frames.pieces, "solute_around", lambda *keys: (keys[-1], [], frame))
+    page = report(session, campaign)
     carried = json.loads(re.search(r'id="structures">(.*?)</script>', page)[1])
     assert len(page.encode()) < 15e6
     assert carried["whole"] == (copies == 600)
