@@ -38,17 +38,6 @@ OFFSET = replace(
     terms=((-8.0, -0.5, 0.0, -2.0, -0.8, -1.0), (-7.5, -0.5, 0.0, -2.0, 0.8, 1.0), COUPLED.terms[-1]),
     minima=((-0.8, -1.0), (0.8, 1.0)),
 )
-# A gate: x is crossed easily only at y = 1, where little time is spent.
-GATED = replace(
-    COUPLED,
-    terms=(
-        (-9.0, -2.5, 0.0, -2.0, -1.0, -1.0),
-        (-8.5, -2.5, 0.0, -2.0, 1.0, -1.0),
-        (-6.0, -0.5, 0.0, -2.0, 0.0, 1.0),
-        COUPLED.terms[-1],
-    ),
-    minima=((-1.0, -1.0), (1.0, -1.0)),
-)
 
 
 @dataclass(frozen=True)
@@ -56,6 +45,9 @@ class Case:
     potential: Potential
     run: Callable[["Case", np.random.Generator], list[Piece]]
     features: int = 2  # 1 hides y
+    noise: float = 0.0  # added to the features: a fast motion that they mix in
+    stride: int = 1
+    n_states: int | None = None
     imported: bool = False  # then the seeds are not told, and the data is passed off as equilibrium
 
 
@@ -75,20 +67,20 @@ class Campaign:
         self.pieces: list[Piece] = []
         self.positions: list[np.ndarray] = []
         self.frontier: Frontier | None = None
-        self._extend([None] * bundle, SEGMENT_FRAMES)
+        self._extend([None] * bundle)
 
-    def sample(self, policy: Policy, bundles: int, frames: int = SEGMENT_FRAMES, train: bool = False) -> None:
+    def sample(self, policy: Policy, bundles: int, train: bool = False) -> None:
         trajectories = [stretch.features() for stretch in stretches(self.pieces, 1)]
         model = fit(trajectories).model.to_bytes() if train else None
         frontier = Frontier(microstates=Microstates.fit(trajectories, 1), saved_model=model)
         self.frontier = frontier.absorb(self.pieces)
         for _ in range(bundles):
             seeds = [(seed.segment, seed.frame) for seed in policy(self.frontier, self.bundle, self.rng)]
-            self._extend([seeds[index % len(seeds)] for index in range(self.bundle)], frames)
+            self._extend([seeds[index % len(seeds)] for index in range(self.bundle)])
             self.frontier = self.frontier.absorb(self.pieces[-self.bundle :])
 
-    def _extend(self, parents: list, frames: int) -> None:
-        potential = self.case.potential
+    def _extend(self, parents: list) -> None:
+        potential, frames = self.case.potential, SEGMENT_FRAMES
         starts = [self.positions[seed[0]][seed[1]] if seed else potential.minima[0] for seed in parents]
         for parent, run in zip(
             parents, simulate(potential, np.array(starts), frames + 1, self.rng), strict=True
@@ -118,18 +110,19 @@ def explored_then_measured(bundles: int, case: Case, rng: np.random.Generator) -
     campaign = Campaign(case, 32, rng)
     for _ in range(2):
         campaign.sample(least_counts, 10)
-    campaign.sample(along_routes, 2 * bundles, SEGMENT_FRAMES, train=True)
+    campaign.sample(along_routes, bundles, train=True)
     return campaign.pieces
 
 
 CASES = {
-    "protein-like": Case(BROAD, partial(explored_then_measured, 20)),
-    "protein-like, colder": Case(replace(BROAD, kT=0.7), partial(explored_then_measured, 20)),
+    "protein-like": Case(BROAD, partial(explored_then_measured, 40)),
+    "protein-like, colder": Case(replace(BROAD, kT=0.7), partial(explored_then_measured, 40)),
     "broad, kT 2.2": Case(replace(BROAD, kT=2.2), partial(plain, 8, 12_000)),
     "Müller, kT 0.9": Case(MULLER, partial(plain, 160, 500)),
     "Müller, kT 1.2": Case(replace(MULLER, kT=1.2), partial(plain, 160, 300)),
+    "Müller, three states": Case(replace(MULLER, kT=0.75), partial(plain, 200, 500), n_states=3),
     "two channels": Case(TWO_CHANNELS, partial(plain, 60, 1500)),
-    "two channels, seeded": Case(replace(TWO_CHANNELS, kT=0.45), partial(explored_then_measured, 12)),
+    "two channels, seeded": Case(replace(TWO_CHANNELS, kT=0.45), partial(explored_then_measured, 30)),
     "least counts, Müller, kT 0.4": Case(
         replace(MULLER, kT=0.4), partial(by_least_counts, 20), imported=True
     ),
@@ -137,10 +130,17 @@ CASES = {
     "hidden, coupled": Case(COUPLED, partial(plain, 30, 3000), features=1),
     "hidden, offset": Case(OFFSET, partial(plain, 30, 3000), features=1),
     "hidden, coupled, seeded": Case(
-        replace(COUPLED, kT=0.6), partial(explored_then_measured, 20), features=1
+        replace(COUPLED, kT=0.6), partial(explored_then_measured, 40), features=1
     ),
-    "hidden, gated, seeded": Case(GATED, partial(explored_then_measured, 20), features=1),
-    "hidden, broad, seeded": Case(BROAD, partial(explored_then_measured, 20), features=1),
+    "hidden, coupled, imported": Case(
+        replace(COUPLED, kT=0.6), partial(explored_then_measured, 40), features=1, imported=True
+    ),
+    "hidden, broad, seeded": Case(BROAD, partial(explored_then_measured, 40), features=1),
+    "noisy features": Case(replace(BROAD, kT=2.2), partial(plain, 40, 2400), noise=0.5),
+    "noisy features, seeded": Case(BROAD, partial(by_least_counts, 24), noise=0.2),
+    "hidden, offset, coarse frames": Case(
+        replace(OFFSET, kT=1.5), partial(plain, 30, 3000), features=1, stride=8
+    ),
     "too short": Case(TWO_CHANNELS, partial(plain, 6, 700)),
     "too short, seeded": Case(BROAD, partial(by_least_counts, 6)),
 }

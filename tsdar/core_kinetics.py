@@ -22,6 +22,7 @@ class Solution:
     barriers: Measured  # each passage's, in kT
     evidence: np.ndarray  # (blocks, like `kinetics`) how much of the flux behind it each block saw
     top_evidence: np.ndarray  # (blocks, passages) how much of the barrier's top
+    tilts: np.ndarray  # (passages,) how much reweighting changed the log time
     leaps: np.ndarray  # (passages,) the committor's typical change in one lag, from the top
 
 
@@ -87,7 +88,7 @@ class LaggedModel:
         populations = weighted.log_means(shares)
         kinetics = [populations - weighted.log_means(shares @ (1 - np.eye(len(states))))]
         evidence = [weighted.shares_by_block(weighted.squared_changes(members))]
-        passages, barriers, top_evidence, leaps = [], [], [], []
+        passages, barriers, top_evidence, tilts, leaps = [], [], [], [], []
         for (a, i), (b, j) in combinations(enumerate(states), 2):
             chances = self.first_reached(cores, [i, j])
             sides = self.on_frames(chances)
@@ -100,6 +101,8 @@ class LaggedModel:
             barriers.append(populations[[a, b]] - means[[3, 3]])
             evidence += [weighted.shares_by_block(moved)] * 2
             top_evidence += [weighted.shares_by_block(on_top)] * 2
+            as_sampled = np.maximum(sides.mean(axis=0), 1e-30) / max(moved.mean(), 1e-30)
+            tilts += list(means.values[:2] - means.values[2] - np.log(as_sampled))
             leaps += [np.sqrt(weighted.weights @ (moved * on_top) / np.exp(means.values[3]))] * 2
         return Solution(
             passages,
@@ -107,6 +110,7 @@ class LaggedModel:
             Measured.stacked(barriers),
             np.column_stack(evidence),
             np.column_stack(top_evidence),
+            np.array(tilts),
             np.array(leaps),
         )
 

@@ -23,12 +23,14 @@ class Sources:
     segments: np.ndarray
     first_frames: np.ndarray  # −1 if the trajectory begins with its seed
     strides: np.ndarray
+    traced: np.ndarray  # whether its seed is known
     ancestry: Ancestry
 
     @classmethod
-    def whole(cls, count: int, ancestry: Ancestry) -> "Sources":
+    def whole(cls, ancestry: Ancestry) -> "Sources":
         """Trajectories that are the segments 0, 1, 2…"""
-        return cls(np.arange(count), np.zeros(count, int), np.ones(count, int), ancestry)
+        count, traced = len(ancestry.parents), ancestry.parents[:, 0] >= 0
+        return cls(np.arange(count), np.zeros(count, int), np.ones(count, int), traced, ancestry)
 
     def locate(self, trajectories: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Rows of (segment, frame)."""

@@ -1,5 +1,6 @@
 """The checks that an estimate must pass, and its interval. docs/markov.md shows what each check catches."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 
@@ -8,6 +9,7 @@ import numpy as np
 from tsdar.core_kinetics import Solution
 from tsdar.markov_errors import coverage_factor
 from tsdar.markov_ladder import SIGNIFICANT, Ladder
+from tsdar.results import Estimate
 from tsdar.reweighting import Measured
 
 FEWEST_OBSERVATIONS = 4
@@ -15,6 +17,7 @@ WIDEST = np.log(10) / 2  # half of an interval, in the logarithm
 MOST_DISAGREEMENT = np.log(1.25)  # beyond chance, between fits that should agree
 MOST_CORE_EFFECT = np.log(1.5)
 MOST_MEMORY = 3.3  # standard deviations
+MOST_TILT = np.log(2)  # by reweighting, where the seeds are not known
 LONGEST_LEAP = 0.35  # of the committor in one frame; 0.5 is straight into a core
 MOST_RECROSSING = np.log(2)
 LEAST_ALLOWANCE = 0.05  # for what no variation of the fit shows, such as a core's exact shape
@@ -27,6 +30,10 @@ class Doubt(Enum):
     SEEDS = (
         "the answer changes when the start of each trajectory is left out, so it rests on seeds that were out "
         "of equilibrium. Use longer segments"
+    )
+    UNTRACED = (
+        "the trajectories did not start from equilibrium, and without their seeds a hidden slow motion cannot "
+        "be ruled out. Import each with its seed, or use trajectories long enough to cross on their own"
     )
     MEMORY = (
         "related trajectories err alike, so a slow motion is missing from the features. Add features that "
@@ -55,10 +62,14 @@ class Verdict:
     half_width: float
     doubt: Doubt | None
 
+    def reported(self, scale: Callable[[float], float]) -> Estimate | None:
+        if self.doubt:
+            return None
+        low, value, high = (scale(self.value + side * self.half_width) for side in (-1, 0, 1))
+        return Estimate(value=value, low=low, high=high, method="Markov model")
 
-def judge(
-    ladder: Ladder, tests: list[tuple[int, np.ndarray, Measured]]
-) -> tuple[list[Verdict], list[Verdict]]:
+
+def judge(ladder: Ladder) -> tuple[list[Verdict], list[Verdict]]:
     """Verdicts on the chosen solution's `kinetics`, and on its `barriers`."""
     groups, solution, n_states = ladder.groups, ladder.chosen.solution, len(ladder.states)
     finest, shorter = ladder.rungs[0].solution, ladder.rungs[ladder.level - 1].solution
@@ -71,13 +82,16 @@ def judge(
     observations = np.array([groups.observations(shares) for shares in solution.evidence.T])
     others = [rung.solution.kinetics for rung in ladder.rungs[ladder.level - 1 :]]
     drift = np.max([ladder.disagreement(kinetics, other) for other in others], axis=0)
-    misfit = np.append(np.zeros(n_states), _misfit(ladder, tests))
+    misfit = np.append(np.zeros(n_states), _misfit(ladder))
     allowances = [drift, misfit, *(shift(other, "kinetics") for other in (shorter, late, halved))]
     half_widths = _half_widths(groups.error(kinetics), observations, allowances)
+    tilts = np.append(np.zeros(n_states), np.abs(solution.tilts))
+    traced = groups.traced @ solution.evidence / (solution.evidence.sum(axis=0) + 1e-300)
     failed = {
         Doubt.FEW: observations < FEWEST_OBSERVATIONS,
-        Doubt.SEEDS: _rests_on_seeds(ladder, late) & (groups.error(kinetics) < WIDEST / 2),
-        Doubt.MEMORY: groups.memory(shorter.kinetics) > MOST_MEMORY,
+        Doubt.SEEDS: _with_its_passages(_rests_on_seeds(ladder, late), ladder),
+        Doubt.UNTRACED: (tilts > MOST_TILT) & (traced < 0.5),
+        Doubt.MEMORY: _with_its_passages(groups.memory(shorter.kinetics) > MOST_MEMORY, ladder),
         Doubt.LAG: drift > MOST_DISAGREEMENT,
         Doubt.TEST: misfit > MOST_DISAGREEMENT,
         Doubt.CORES: shift(halved, "kinetics") > MOST_CORE_EFFECT,
@@ -105,21 +119,29 @@ def _half_widths(errors: np.ndarray, observations: np.ndarray, allowances: list[
 def _rests_on_seeds(ladder: Ladder, late: Solution | None) -> np.ndarray:
     """Whether the later frames contradict the whole, or say too little to bear it out."""
     kinetics = ladder.chosen.solution.kinetics
+    precise = 1.96 * ladder.groups.error(kinetics) < WIDEST  # the others are withheld for their width
     if late is None:
-        return np.ones(len(kinetics.values), bool)
+        return precise
     contradicted = ladder.disagreement(kinetics, late.kinetics) > MOST_DISAGREEMENT
-    return contradicted | (ladder.groups.error(late.kinetics) > WIDEST)
+    return precise & (contradicted | (ladder.groups.error(late.kinetics) > WIDEST))
 
 
-def _misfit(ladder: Ladder, tests: list[tuple[int, np.ndarray, Measured]]) -> np.ndarray:
+def _misfit(ladder: Ladder) -> np.ndarray:
     """For each passage, the most that the model's prediction misses the data by, beyond chance."""
     size, place = len(ladder.states), ladder.states.index
     misses = [
         np.abs(predicted - observed.values) - SIGNIFICANT * ladder.groups.error(observed)
-        for _, predicted, observed in tests
+        for _, predicted, observed in ladder.chapman_kolmogorov
     ]
     worst = np.max([np.zeros(size**2), *misses[1:]], axis=0).reshape(size, size)
     return np.array([worst[place(i), place(j)] for i, j in ladder.chosen.solution.passages])
+
+
+def _with_its_passages(flags: np.ndarray, ladder: Ladder) -> np.ndarray:
+    """What spoils a state's population spoils the times into and out of it."""
+    spoiled = {state for state, flag in zip(ladder.states, flags, strict=False) if flag}
+    touched = [bool(spoiled & set(passage)) for passage in ladder.chosen.solution.passages]
+    return flags | np.append(np.zeros(len(ladder.states), bool), touched)
 
 
 def _with_kin(flags: np.ndarray, ladder: Ladder) -> np.ndarray:

@@ -7,17 +7,19 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from tsdar.clustering import cluster, squared_distances
-from tsdar.crossings import settled_states
+from tsdar.crossings import find_bottom, settled_states
 from tsdar.fit_result import FitResult
 from tsdar.lagged_data import Pairs
 from tsdar.projection import MAX_KINETIC_COMPONENTS, project
 
-MOST_FRAMES = 150_000
+THINNED_FRAMES = 150_000
+MOST_FRAMES = 500_000  # where trajectories are too short to be thinned that far
 FEWEST_FRAMES_PER_TRAJECTORY = 16  # that thinning leaves
 MICROSTATES = 96
 FRAMES_PER_MICROSTATE = 100
 BLOCKS = 60  # that long trajectories are cut into, in all
 EMBEDDING_WEIGHT = 0.2  # beside the slowest linear component
+DRAWN_FRAMES = 4000
 CORE_SHIFTS = 5
 SOFTNESS = 0.6  # a microstate's width, in distances between neighbours
 
@@ -41,7 +43,7 @@ class MarkovData:
         """`unbiased` has a row per trajectory, and is not all false."""
         data = result._data
         lengths = data.lengths * unbiased
-        stride = min(-(-lengths.sum() // MOST_FRAMES), _typical(lengths) // FEWEST_FRAMES_PER_TRAJECTORY)
+        stride = min(-(-lengths.sum() // THINNED_FRAMES), _typical(lengths) // FEWEST_FRAMES_PER_TRAJECTORY)
         stride = max(int(stride), 1)
         # Whole trajectories are left out by lot, never by what they did.
         order = rng.permutation(len(lengths))
@@ -105,6 +107,12 @@ class MarkovData:
                 bottom = np.average(self.centres[core], axis=0, weights=weights[core])
             cores[core] = state
         return cores
+
+    def deepest(self, weights: np.ndarray, state: int, rng: np.random.Generator) -> int:
+        """The frame where a state's frames are densest, given their `weights`."""
+        weights = (weights + 1e-100) * (self.states[self.microstates] == state)
+        drawn = rng.choice(len(weights), DRAWN_FRAMES, p=weights / weights.sum())
+        return int(drawn[find_bottom(self.points[drawn])])
 
     def pairs(self, lag: int, skip: int = 0) -> Pairs:
         """From `skip` frames into each trajectory. Pairs that overlap by more than half would add little."""

@@ -13,7 +13,7 @@ from tsdar.lineages import Sources, find_lineages
 from tsdar.markov_data import MarkovData
 from tsdar.reweighting import Measured
 
-LONG_TRAJECTORY = 2  # blocks, beyond which each is a lineage of its own
+LONG_TRAJECTORY = 2  # blocks, beyond which each block is a lineage of its own
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Groups:
     trajectories: np.ndarray
     families: np.ndarray  # a seed's children, with their nearest kin
     lineages: np.ndarray
+    traced: np.ndarray  # (blocks,) whether the seed of its trajectory is known
 
     @classmethod
     def of(cls, data: MarkovData, sources: Sources, cores: np.ndarray, relaxation: float) -> "Groups":
@@ -39,7 +40,7 @@ class Groups:
         lineages = find_lineages(sources, relaxed_at, places, max(relaxation, 1) * frames)[owners]
         later = (np.bincount(owners)[owners] > LONG_TRAJECTORY) & (np.diff(owners, prepend=-1) == 0)
         lineages[later] = lineages.max() + 1 + np.arange(later.sum())
-        return cls(owners, families[owners], lineages)
+        return cls(owners, families[owners], lineages, sources.traced[owners])
 
     def error(self, measured: Measured) -> np.ndarray:
         """Standard errors: the largest that any grouping gives, since a group that holds all of a region's data

@@ -1,40 +1,41 @@
 """Populations, passage times and barriers by a Markov model, where it can be shown to hold."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import permutations
 
 import numpy as np
 from scipy.special import expit
 
-from tsdar.core_kinetics import TOP
 from tsdar.errors import InputError
 from tsdar.estimates import Estimates, Passage
 from tsdar.fit_result import FitResult
 from tsdar.lagged_data import check_whole_number
 from tsdar.lineages import Ancestry, Sources
-from tsdar.markov_checks import WIDEST, Doubt, Verdict, judge
+from tsdar.markov_checks import Doubt, Verdict, judge
 from tsdar.markov_data import MarkovData
-from tsdar.markov_errors import Groups, coverage_factor
+from tsdar.markov_errors import Groups
 from tsdar.markov_ladder import CORE_SHARE, Ladder
-from tsdar.results import Estimate, MarkovChecks, Profile
-from tsdar.reweighting import Measured, route_progress
+from tsdar.markov_pictures import model_checks, profile
+from tsdar.results import Estimate
 from tsdar.units import TIME
 
-FEWEST_FRAMES = 500
+FEWEST_FRAMES = 1000
 SHORTEST_TRAJECTORY = 8  # frames, which leaves room for two lags and a test
 PASSING_VISIT = 0.02  # of the frames
-PROFILE_BINS = 12  # on either side of the top
 NOTHING = "No populations or passage times by a Markov model: "
 
 
 @dataclass(frozen=True)
 class MarkovEstimates:
-    """The arrays have a value for each frame of the fit's trajectories, one trajectory after another."""
+    """`lineages` and `weights` have a value for each frame of the fit's trajectories, laid end to end."""
 
     estimates: Estimates
     lineages: np.ndarray = field(repr=False)  # frames of different lineages are independent
+    bottoms: np.ndarray = field(
+        repr=False
+    )  # (states, 2) rows of (trajectory, frame); at equilibrium if weighted
     weights: np.ndarray | None = field(default=None, repr=False)  # Boltzmann, if the populations passed
 
 
@@ -66,7 +67,7 @@ def estimate_kinetics(
         seeded_elsewhere=everything if origin == "seeded" and parents is None else [],
     )
     rng = np.random.default_rng(check_whole_number("random_seed", random_seed, 0))
-    return estimate(result, Sources.whole(len(lengths), ancestry), interval_ps, rng)
+    return estimate(result, Sources.whole(ancestry), interval_ps, rng)
 
 
 def _checked_parents(parents: Sequence[tuple[int, int] | None], lengths: np.ndarray) -> np.ndarray:
@@ -103,12 +104,11 @@ def estimate(
         relaxation = np.append(result.timescales, np.ones(n_states))[n_states - 1] / data.stride
         groups = Groups.of(data, sources, data.cores(data.visits, CORE_SHARE), relaxation)
         nulls = _assembled(n_states, {}, {}, {}, [NOTHING + reason] if n_states > 1 else [])
-        return MarkovEstimates(nulls, _lineages(result, data, groups))
+        return MarkovEstimates(nulls, _lineages(result, data, groups), result.representatives())
 
     states, frame_ps = np.flatnonzero(linked).tolist(), interval_ps * data.stride
     ladder = Ladder(data, states, result.model.pairs, sources, rng)
-    tests = ladder.chapman_kolmogorov()
-    kinetics, barriers = judge(ladder, tests)
+    kinetics, barriers = judge(ladder)
     passages = ladder.chosen.solution.passages
     odds = dict(zip(states, kinetics, strict=False))
     times = dict(zip(passages, kinetics[len(states) :], strict=True))
@@ -124,26 +124,34 @@ def estimate(
         doubts.append("The Markov model leaves out the trajectories that were declared as biased.")
     estimates = _assembled(
         n_states,
-        {state: _reported(verdict, expit) for state, verdict in odds.items()},
-        {key: _reported(verdict, lambda x: frame_ps * np.exp(x)) for key, verdict in times.items()},
-        {key: _reported(verdict, float) for key, verdict in heights.items()},
+        {state: verdict.reported(expit) for state, verdict in odds.items()},
+        {key: verdict.reported(lambda x: frame_ps * np.exp(x)) for key, verdict in times.items()},
+        {key: verdict.reported(float) for key, verdict in heights.items()},
         doubts,
     )
-    estimates.markov_model = _checks(ladder, tests, frame_ps)
+    estimates.markov_model = model_checks(ladder, frame_ps)
+
+    weights = _frame_weights(result, ladder)
+    deepest = {state: data.deepest(weights[data.frames], state, rng) for state in states}
     estimates.profiles = [
-        _profile(ladder, pair) for pair in result.model.pairs if pair in heights and not heights[pair].doubt
+        profile(ladder, (i, j), data.points[[deepest[i], deepest[j]]])
+        for i, j in result.model.pairs
+        if (i, j) in heights and not heights[i, j].doubt
     ]
-    # A state that is merely rare may be uncertain; one whose population is wrong spoils every weight.
-    unsure = [verdict for verdict in odds.values() if verdict.doubt]
-    trusted = (
-        all(
-            verdict.doubt in (Doubt.FEW, Doubt.WIDE) and expit(verdict.value) < PASSING_VISIT
-            for verdict in unsure
-        )
-        and len(unsure) < len(odds) - 1
+    lineages, bottoms = _lineages(result, data, ladder.groups), result.representatives()
+    if not _weights_hold(list(odds.values())):
+        return MarkovEstimates(estimates, lineages, bottoms)
+    bottoms[states] = result._data.locate(data.frames[list(deepest.values())])
+    return MarkovEstimates(estimates, lineages, bottoms, weights)
+
+
+def _weights_hold(odds: list[Verdict]) -> bool:
+    """A state that is merely rare may be uncertain. Any other doubt of a population spoils every weight."""
+    unsure = [verdict for verdict in odds if verdict.doubt]
+    return len(odds) - len(unsure) >= 2 and all(
+        verdict.doubt in (Doubt.FEW, Doubt.WIDE) and expit(verdict.value) < PASSING_VISIT
+        for verdict in unsure
     )
-    weights = _frame_weights(result, ladder) if trusted else None
-    return MarkovEstimates(estimates, _lineages(result, data, ladder.groups), weights)
 
 
 def _refusal(data: MarkovData, linked: np.ndarray, unbiased: np.ndarray) -> str | None:
@@ -170,13 +178,6 @@ def _refusal(data: MarkovData, linked: np.ndarray, unbiased: np.ndarray) -> str 
             "Simulate for longer, with segments that start on the way between them."
         )
     return None
-
-
-def _reported(verdict: Verdict, scale: Callable[[float], float]) -> Estimate | None:
-    if verdict.doubt:
-        return None
-    low, value, high = (scale(verdict.value + side * verdict.half_width) for side in (-1, 0, 1))
-    return Estimate(value=value, low=low, high=high, method="Markov model")
 
 
 def _assembled(
@@ -216,71 +217,6 @@ def _doubts(
         f"The Markov model does not give {' or '.join(_named(*each) for each in nouns.items())}: {doubt.value}."
         for doubt, nouns in withheld.items()
     ]
-
-
-def _intervals(
-    measured: Measured, groups: Groups, unit: float = 1, most: float = np.inf
-) -> list[Estimate | None]:
-    """Statistical intervals alone, for the pictures that show how well the model holds."""
-    return [
-        _reported(Verdict(value, half, None), lambda x: min(unit * np.exp(x), most))
-        if half < 4 * WIDEST
-        else None
-        for value, half in zip(measured.values, 1.96 * groups.error(measured), strict=True)
-    ]
-
-
-def _checks(ladder: Ladder, tests: list[tuple[int, np.ndarray, Measured]], frame_ps: float) -> MarkovChecks:
-    size, states = len(ladder.states), range(ladder.data.n_states)
-    by_lag = [_intervals(model.log_timescales(size), ladder.groups, frame_ps) for model in ladder.models]
-    observed = [_intervals(seen, ladder.groups, most=1) for *_, seen in tests]
-    places = {(i, j): a * size + b for a, i in enumerate(ladder.states) for b, j in enumerate(ladder.states)}
-    return MarkovChecks(
-        lag_ps=ladder.chosen.model.lag * frame_ps,
-        lags_ps=[model.lag * frame_ps for model in ladder.models],
-        timescales_ps=[list(process) for process in zip(*by_lag, strict=True)],
-        test_times_ps=[lag * frame_ps for lag, *_ in tests],
-        predicted=[
-            [[np.exp(logs[places[i, j]]) if (i, j) in places else 0 for _, logs, _ in tests] for j in states]
-            for i in states
-        ],
-        observed=[
-            [[seen[places[i, j]] if (i, j) in places else None for seen in observed] for j in states]
-            for i in states
-        ],
-    )
-
-
-def _profile(ladder: Ladder, pair: tuple[int, int]) -> Profile:
-    """Along the line between the two bottoms, stretched so that committor ½ lies in the middle."""
-    model, weighted = ladder.chosen.model, ladder.chosen.model.reweighting
-    along = route_progress(ladder.data, pair)
-    committor = model.on_frames(model.first_reached(ladder.cores, list(pair)))[:, 1]
-    on_top = np.abs(committor - 0.5) < TOP
-    middle = weighted.weights @ weighted.at_both_ends(along * on_top)
-    middle = np.clip(middle / (weighted.weights @ weighted.at_both_ends(on_top * 1.0)), 0.1, 0.9)
-
-    progress = np.linspace(-1, 1, 2 * PROFILE_BINS + 1)
-    places = np.interp(progress, [-1, 0, 1], [0, middle, 1])
-    edges = (
-        np.append(places, 1 + np.diff(places)[-1]) - np.diff(places)[[0, *range(2 * PROFILE_BINS), -1]] / 2
-    )
-    members = model.on_frames(model.first_reached(ladder.cores, ladder.states))
-    on_route = members[:, [ladder.states.index(state) for state in pair]].sum(axis=1) > 0.5
-    inside = (np.digitize(along, edges)[:, None] == 1 + np.arange(len(progress))) & on_route[:, None]
-    shares = weighted.at_both_ends(inside.astype(np.float32))
-    observations = np.array([ladder.groups.observations(each) for each in weighted.shares_by_block(shares).T])
-
-    logs = weighted.log_means(shares / np.diff(edges))
-    energies = logs[[int(logs.values[:PROFILE_BINS].argmax())] * len(progress)] - logs
-    shown = observations >= 2
-    return Profile(
-        between=pair,
-        method="Markov model",
-        progress=progress[shown].tolist(),
-        free_energy_kt=energies.values[shown].tolist(),
-        error_kt=(coverage_factor(observations) * ladder.groups.error(energies))[shown].tolist(),
-    )
 
 
 def _frame_weights(result: FitResult, ladder: Ladder) -> np.ndarray:

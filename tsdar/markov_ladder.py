@@ -39,7 +39,7 @@ class Ladder:
         self._basis = smooth_basis(data, routes, rng)
         self.models = [self._model(1)]
         longest = min(data.typical_length / 2, len(data.frames) / FEWEST_PAIRS)
-        while (lag := 2 * self.models[-1].lag) == 2 or lag <= min(longest, 2 * self.models[-1].timescales[0]):
+        while (lag := 2 * self.models[-1].lag) <= 4 or lag <= min(longest, 2 * self.models[-1].timescales[0]):
             self.models.append(self._model(lag, self.models[-1]))
 
         # The longest lags can test a model, but are too noisy, or miss too much, to be one.
@@ -88,6 +88,7 @@ class Ladder:
         model = self.chosen.model
         return model.solve(self.data.cores(self.rungs[1].model.weights, CORE_SHARE / 2), self.states)
 
+    @cached_property
     def chapman_kolmogorov(self) -> list[tuple[int, np.ndarray, Measured]]:
         """At each lag from the chosen one on: the predicted and the observed log chances, [from, to] flattened."""
         chosen = self.chosen.model

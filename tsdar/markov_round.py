@@ -23,6 +23,7 @@ def measure_sample(
             [piece.first_frame - (piece.parent is not None and piece.follows_parent) for piece in firsts]
         ),
         strides=np.array([stretch.stride for stretch in sample]),
+        traced=np.array([piece.parent is not None for piece in firsts]),
         ancestry=ancestry,
     )
     markov = estimate(result, sources, interval_ps, rng)

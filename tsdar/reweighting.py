@@ -30,15 +30,16 @@ def smooth_basis(data: MarkovData, routes: list[tuple[int, int]], rng: np.random
     parts = [soft_memberships(data.points, bumps, BUMP_WIDTH)]
     knots = np.arange(-KNOTS_BEYOND, KNOTS + KNOTS_BEYOND + 1, dtype=np.float32)
     for pair in routes:
-        progress = np.clip(KNOTS * route_progress(data, pair), knots[0], knots[-1])
+        progress = np.clip(
+            KNOTS * progress_along(data.points, *data.bottoms[list(pair)]), knots[0], knots[-1]
+        )
         parts.append(np.maximum(1 - np.abs(progress[:, None] - knots), 0))
     return np.hstack(parts)
 
 
-def route_progress(data: MarkovData, pair: tuple[int, int]) -> np.ndarray:
-    """Each frame's place along the line from the first state's bottom (0) to the second's (1)."""
-    start, end = data.bottoms[list(pair)]
-    return (data.points - start) @ (end - start) / (((end - start) ** 2).sum() + np.float32(1e-12))
+def progress_along(points: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """Each point's place along the line from `start` (0) to `end` (1)."""
+    return (points - start) @ (end - start) / (((end - start) ** 2).sum() + np.float32(1e-12))
 
 
 @dataclass(frozen=True)
