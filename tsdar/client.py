@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from operator import index
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -29,6 +30,8 @@ from tsdar.schemas import (
 )
 from tsdar.shot_schemas import NewShots, Shots
 from tsdar.spec import CampaignSpec, ImportSettings
+from tsdar.steering_spec import Ban, Pin, SteeringStatus
+from tsdar.surfaces import Coordinate, Surface
 from tsdar.system_spec import SystemSpec
 
 if TYPE_CHECKING:
@@ -115,7 +118,7 @@ class Client:
         return self._service.call(Campaign, "POST", _under(campaign_id, "cancel"))
 
     def delete(self, campaign_id: str) -> None:
-        self._service.send("DELETE", _under(campaign_id))
+        self._service.send("DELETE", _under(campaign_id), gone_is_done=True)
 
     def wait(
         self,
@@ -210,6 +213,31 @@ class Client:
                 break
         return found
 
+    # Steering
+
+    def steering(self, campaign_id: str) -> SteeringStatus:
+        return self._service.call(SteeringStatus, "GET", _under(campaign_id, "steering"))
+
+    def pin(self, campaign_id: str, segment: int, frame: int) -> SteeringStatus:
+        """Keep seeding from this frame."""
+        body = Pin.read({"segment": index(segment), "frame": index(frame)}).model_dump()
+        return self._service.call(SteeringStatus, "POST", _under(campaign_id, "pins"), json=body)
+
+    def unpin(self, campaign_id: str, segment: int, frame: int | None = None) -> SteeringStatus:
+        path = _under(campaign_id, "pins", segment)
+        return self._service.call(SteeringStatus, "DELETE", path, query={"frame": frame})
+
+    def ban(self, campaign_id: str, segment: int, frame: int | None = None) -> SteeringStatus:
+        """Seed no more from this frame; without one, from any frame of the segment."""
+        body = Ban.read(
+            {"segment": index(segment), "frame": None if frame is None else index(frame)}
+        ).model_dump()
+        return self._service.call(SteeringStatus, "POST", _under(campaign_id, "bans"), json=body)
+
+    def unban(self, campaign_id: str, segment: int, frame: int | None = None) -> SteeringStatus:
+        path = _under(campaign_id, "bans", segment)
+        return self._service.call(SteeringStatus, "DELETE", path, query={"frame": frame})
+
     # Results
 
     def results(self, campaign_id: str) -> Results:
@@ -217,6 +245,17 @@ class Client:
 
     def report(self, campaign_id: str) -> str:
         return self._file(campaign_id, "report").decode()
+
+    def coordinates(self, campaign_id: str) -> list[Coordinate]:
+        return self._service.call(Page[Coordinate], "GET", _under(campaign_id, "coordinates")).items
+
+    def surface(
+        self, campaign_id: str, x: str | None = None, y: str | None = None, bins: int | None = None
+    ) -> Surface:
+        """The reweighted free energy on two of `coordinates`. Refused where the frames have no weights."""
+        return self._service.call(
+            Surface, "GET", _under(campaign_id, "surface"), query={"x": x, "y": y, "bins": bins}
+        )
 
     def model_file(self, campaign_id: str) -> bytes:
         return self._file(campaign_id, "model")
@@ -261,7 +300,7 @@ class Client:
         return self._service.call(Page[Token], "GET", "/tokens").items
 
     def revoke_token(self, name: str) -> None:
-        self._service.send("DELETE", _path("tokens", name))
+        self._service.send("DELETE", _path("tokens", name), gone_is_done=True)
 
     def _file(self, campaign_id: str, *parts: str | int, **query: Any) -> bytes:
         return self._service.send("GET", _under(campaign_id, *parts), query=query).content

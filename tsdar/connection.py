@@ -97,10 +97,14 @@ class Connection:
         *,
         query: dict[str, Any] | None = None,
         repeatable: bool = True,
+        gone_is_done: bool = False,
         stream: bool = False,
         **body: Any,
     ) -> httpx.Response:
-        """A request that is not `repeatable` is sent again only if it never left."""
+        """A request that is not `repeatable` is sent again only if it never left.
+
+        With `gone_is_done`, a 404 on a later attempt means that an earlier one removed the thing.
+        """
         params = {key: value for key, value in (query or {}).items() if value is not None}
         headers = {"Idempotency-Key": uuid.uuid4().hex} if method == "POST" else {}
         request = self._http.build_request(method, path, params=params, headers=headers, **body)
@@ -121,7 +125,7 @@ class Connection:
             reraise=True,
         )
         response = retrying(self._attempt, request, stream)
-        deleted_by_a_lost_attempt = method == "DELETE" and failures and response.status_code == 404
+        deleted_by_a_lost_attempt = bool(failures) and gone_is_done and response.status_code == 404
         if response.is_success or deleted_by_a_lost_attempt:
             return response
         kind = (

@@ -1,6 +1,8 @@
 """Stored frames, read back: one at a time, a segment's, or all that led to one."""
 
+import threading
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 from sqlalchemy.orm import Session
@@ -10,8 +12,17 @@ from tsdar_server import systems
 from tsdar_server.db import pieces
 from tsdar_server.db.tables import CampaignRow, SegmentRow
 from tsdar_server.errors import Conflict, NotFound
+from tsdar_worker.in_place import FileInPlace
 from tsdar_worker.messages import Snapshot
 from tsdar_worker.prepared import Topology
+
+if TYPE_CHECKING:
+    from tsdar_worker.trajectories.reader import Trajectory
+
+OPEN_FILES = 32
+
+_open_files: dict[tuple, "Trajectory"] = {}  # least recently used first
+_open_files_lock = threading.Lock()
 
 Frames = tuple[np.ndarray, np.ndarray | None]  # coordinates and boxes
 
@@ -86,15 +97,25 @@ def ancestry(session: Session, campaign: CampaignRow, segment: int, frame: int) 
 def _frame_in_place(
     session: Session, campaign: CampaignRow, segment: int, frame: int, solvent: bool
 ) -> Snapshot:
-    from tsdar_worker.trajectories.reader import Trajectory
-
-    atoms = topology(session, campaign)
-    source = session.get_one(SegmentRow, (campaign.id, segment)).source
-    assert source is not None and campaign.frame_interval_ps is not None
-    file, stride = source["file"], source["stride"]
-    interval_ps = campaign.frame_interval_ps * source["spacing"] / stride
-    with Trajectory(
-        file["path"], atoms, name=file["name"], interval_ps=interval_ps, stride=stride
-    ) as trajectory:
+    atoms, source = topology(session, campaign), file_in_place(session, campaign, segment)
+    # Opening an XTC walks all of it, and an export asks for hundreds of its frames.
+    key = (campaign.id, segment, source.version())
+    with _open_files_lock:
+        trajectory = _open_files.pop(key) if key in _open_files else source.open(atoms)
+        _open_files[key] = trajectory
+        if len(_open_files) > OPEN_FILES:
+            _open_files.pop(next(iter(_open_files))).close()
         xyz, box = trajectory.frame(frame)
     return Snapshot(positions=xyz[atoms.solute] if trajectory.whole and not solvent else xyz, box=box)
+
+
+def file_in_place(session: Session, campaign: CampaignRow, segment: int) -> FileInPlace:
+    source = session.get_one(SegmentRow, (campaign.id, segment)).source
+    assert source is not None and campaign.frame_interval_ps is not None
+    return FileInPlace(
+        segment=segment,
+        name=source["file"]["name"],
+        path=source["file"]["path"],
+        stride=source["stride"],
+        interval_ps=campaign.frame_interval_ps * source["spacing"] / source["stride"],
+    )

@@ -9,12 +9,13 @@ from sqlalchemy.orm import Session
 from tsdar.estimates import Ensemble
 from tsdar.mechanism import Mechanism, MechanismSpec
 from tsdar.stages import stages, thinned
-from tsdar_server import campaigns, ensembles, mechanism_settings, systems
+from tsdar_server import campaigns, conclusions, ensembles, frames, mechanism_settings, systems
 from tsdar_server.db import blobs, pieces
-from tsdar_server.db.tables import CampaignRow, SegmentRow, TaskRow
+from tsdar_server.db.tables import CampaignRow, TaskRow
 from tsdar_server.loop import rounds
-from tsdar_worker.mechanism_order import Basis, Explained, FileInPlace, MechanismOrder
-from tsdar_worker.messages import Failure, InputFile
+from tsdar_worker.in_place import FileInPlace
+from tsdar_worker.mechanism_order import Basis, Explained, MechanismOrder
+from tsdar_worker.messages import Failure
 
 BLOB = "mechanism"
 FEWEST_FRAMES, MOST_FRAMES = 30, 300  # of each state and transition state
@@ -72,6 +73,7 @@ def order(session: Session, task: TaskRow, campaign: CampaignRow) -> MechanismOr
         system_id=system_id,
         features=campaigns.features_of(campaign),
         ensemble=ensemble,
+        reported=[barrier.pair for barrier in conclusions.of(session, campaign).barriers],
         solutes=solutes,
         files=files,
     )
@@ -140,17 +142,8 @@ def _coordinates(
             if frame - first >= len(bounds) - 1:
                 first, _, data = pieces.solute_around(session, campaign.id, segment, frame)
                 if data is None:
-                    files.append(_file_in_place(session, campaign, segment))
+                    files.append(frames.file_in_place(session, campaign, segment))
                     break
                 held, bounds = data, frame_bounds(data)
             solutes[row] = held[bounds[frame - first] : bounds[frame - first + 1]]
     return solutes, files
-
-
-def _file_in_place(session: Session, campaign: CampaignRow, segment: int) -> FileInPlace:
-    source = session.get_one(SegmentRow, (campaign.id, segment)).source
-    assert source is not None
-    interval_ps = campaigns.time_ps(campaign, source["spacing"]) / source["stride"]
-    return FileInPlace(
-        segment=segment, file=InputFile(**source["file"]), stride=source["stride"], interval_ps=interval_ps
-    )

@@ -217,6 +217,19 @@ def test_json_is_all_that_goes_to_standard_output(shell, campaign, tmp_path):
     assert exported == json.loads((tmp_path / "results.json").read_text("utf-8"))
 
 
+def test_frames_are_pinned_and_banned_from_the_shell(shell, campaign):
+    assert shell("pin", campaign, 0, 5).split()[-3:] == ["pinned", "0", "5"]
+    assert shell("ban", campaign, 0).split()[-3:] == ["banned", "0", "all"]
+    assert "Nothing" in shell("ban", campaign, 0, "--undo")
+    assert "Give it a budget" in shell("shoot", campaign, 0, 5, status=2)
+
+
+def test_a_surface_is_lowest_in_a_basin(client, campaign):
+    surface = client.surface(campaign, "phi ALA2", "psi ALA2", bins=36)
+    row, column = np.argwhere(np.array(surface.free_energy_kt, float) == 0)[0]
+    assert (abs(surface.x_centres[column] + 120), surface.y_centres[row]) == pytest.approx((40, 70), abs=10)
+
+
 def test_bad_input_ends_with_2_and_a_silent_service_with_1(shell, tmp_path, monkeypatch):
     (tmp_path / "broken.pdb").write_text("ATOM      1  N   ALA A   1      oops\n")
     assert "broken.pdb" in shell("submit", tmp_path / "broken.pdb", status=2)

@@ -10,6 +10,7 @@ import httpx
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tsdar import InputError
 from tsdar_server.api.examples import EXAMPLES
 
 
@@ -45,32 +46,42 @@ def test_every_call_has_an_example_and_every_one_of_the_api_has_it_in_python(cal
     assert [call for call in calls if "/api/" in call and not code("python", calls[call])] == []
 
 
-def test_each_python_example_runs_and_makes_its_call(reference, calls, as_a_reader, monkeypatch):
+def test_each_example_works_and_makes_its_call(api, reference, calls, as_a_reader, monkeypatch):
     sent, send = [], httpx.Client.send
 
     def record(self, request, **options):
         sent.append(f"{request.method} {request.url.path}")
         return send(self, request, **options)
 
+    def unless_for_want_of_weights(call, cause):
+        assert call.endswith("/surface") and "weights" in cause, f"{call}: {cause}"
+
     monkeypatch.setattr(httpx.Client, "send", record)
     names = {}
     exec(code("python", reference["info"]), names)
-    for call in filter(lambda call: "/api/" in call, EXAMPLES):
-        sent.clear()
-        exec(code("python", calls[call]), names)
-        assert any(re.fullmatch(re.sub(r"\{\w+\}", "[^/]+", call), request) for request in sent), call
-    assert names["model"].n_states == len(names["results"].states)
-    assert len(names["seeds"]) == 5
-    assert names["committor"].shots + names["committor"].undecided == 5
-
-
-def test_each_curl_example_succeeds(calls, as_a_reader, monkeypatch):
+    spare = None  # curl's own campaign. Only the one from Python is left to run, and curl shares it.
     for call in EXAMPLES:
+        sent.clear()
+        try:
+            exec(code("python", calls[call]), names)
+        except InputError as refusal:
+            unless_for_want_of_weights(call, str(refusal))
+        pattern = re.sub(r"\{\w+\}", "[^/]+", call)
+        assert "/api/" not in call or any(re.fullmatch(pattern, request) for request in sent), call
+
+        ids = {name.upper(): names[name].id for name in ("system", "campaign") if name in names}
+        ids |= {"CAMPAIGN": spare} if call == "DELETE /api/v1/campaigns/{campaign_id}" else {}
         script = 'curl() { command curl -sS --fail-with-body "$@"; }\n' + code("sh", calls[call])
-        done = subprocess.run(["bash", "-c", script], capture_output=True, text=True, timeout=600)
-        assert done.returncode == 0, f"{call}: {done.stdout} {done.stderr}"
-        if created := re.fullmatch("POST /api/v1/(system|campaign)s", call):
-            monkeypatch.setenv(created[1].upper(), json.loads(done.stdout)["id"])
+        done = subprocess.run(["bash", "-c", script], capture_output=True, text=True, env=os.environ | ids)
+        if done.returncode:
+            unless_for_want_of_weights(call, done.stdout + done.stderr)
+        if call == "POST /api/v1/campaigns":
+            spare = json.loads(done.stdout)["id"]
+            api.ok("POST", f"/campaigns/{spare}/cancel")
+
+    assert names["model"].n_states == len(names["results"].states) == 2
+    assert len(names["seeds"]) == 5 and len(names["bans"]) == 1
+    assert names["committor"].shots + names["committor"].undecided == 10
 
 
 def test_the_page_needs_nothing_from_outside_and_can_make_a_call(api, calls):

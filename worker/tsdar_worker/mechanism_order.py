@@ -4,7 +4,7 @@ from tsdar.estimates import Ensemble
 from tsdar.features import FeatureSet
 from tsdar.mechanism import Mechanism, MechanismSpec
 from tsdar.records import Record
-from tsdar_worker.messages import InputFile
+from tsdar_worker.in_place import FileInPlace
 
 
 class Basis(Record):
@@ -15,18 +15,12 @@ class Basis(Record):
     settings: MechanismSpec
 
 
-class FileInPlace(Record):
-    segment: int
-    file: InputFile
-    stride: int
-    interval_ps: float  # between the file's own frames
-
-
 class MechanismOrder(Record):
     basis: Basis
     system_id: str | None  # None where there are no molecules
     features: FeatureSet | None
     ensemble: Ensemble | None
+    reported: list[tuple[int, int]] = []  # the transition states in the results
     solutes: list[bytes | None]  # each of its frames as XTC, or None if that is in one of `files`
     files: list[FileInPlace]
 

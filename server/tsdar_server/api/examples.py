@@ -87,6 +87,11 @@ EXAMPLES = {
         'html = client.report(campaign.id)\nclient.export(campaign.id, "results")  # with all the other files',
         saved_as="report.html",
     ),
+    f"GET {_CAMPAIGN}/coordinates": Example("axes = [each.name for each in client.coordinates(campaign.id)]"),
+    f"GET {_CAMPAIGN}/surface": Example(
+        'surface = client.surface(campaign.id, "phi ALA2", "psi ALA2", bins=36)',
+        "x=phi+ALA2&y=psi+ALA2&bins=36",
+    ),
     f"GET {_CAMPAIGN}/model": Example("model = client.model(campaign.id)", saved_as="model.safetensors"),
     f"POST {_CAMPAIGN}/mechanism": Example(
         f"mechanism = client.compute_mechanism(campaign.id, {json.dumps(_SELECTIONS)})", body=_SELECTIONS
@@ -95,6 +100,11 @@ EXAMPLES = {
     f"GET {_CAMPAIGN}/mechanism.csv": Example(
         "table = client.mechanism_csv(campaign.id)", saved_as="mechanism.csv"
     ),
+    f"POST {_CAMPAIGN}/pins": Example("client.pin(campaign.id, 0, 3)", body={"segment": 0, "frame": 3}),
+    f"DELETE {_CAMPAIGN}/pins/{{segment}}": Example("client.unpin(campaign.id, 0, 3)", "frame=3"),
+    f"POST {_CAMPAIGN}/bans": Example("client.ban(campaign.id, segment=0)", body={"segment": 0}),
+    f"GET {_CAMPAIGN}/steering": Example("bans = client.steering(campaign.id).bans"),
+    f"DELETE {_CAMPAIGN}/bans/{{segment}}": Example("client.unban(campaign.id, segment=0)"),
     f"POST {_FRAME}/shots": Example("client.shoot(campaign.id, 0, 3, count=5)", body={"count": 5}),
     f"GET {_FRAME}/shots": Example(
         "client.shots(campaign.id, 0, 3).pending\ncommittor = client.wait_for_shots(campaign.id, 0, 3).committor"
@@ -116,10 +126,10 @@ EXAMPLES = {
     ),
     f"GET {PREFIX}/tokens/me": Example("client.caller().role"),
     f"POST {PREFIX}/tokens": Example(
-        'token = client.create_token("alice", "read").token', body={"name": "alice", "role": "read"}
+        'token = client.create_token("bob", "read").token', body={"name": "alice", "role": "read"}
     ),
     f"GET {PREFIX}/tokens": Example("names = [each.name for each in client.tokens()]"),
-    f"DELETE {PREFIX}/tokens/{{token_name}}": Example('client.revoke_token("alice")'),
+    f"DELETE {PREFIX}/tokens/{{token_name}}": Example('client.revoke_token("bob")'),
     "GET /metrics": Example(None),
     "GET /healthz": Example(None),
     "GET /readyz": Example(None),

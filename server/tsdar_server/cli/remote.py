@@ -26,6 +26,7 @@ Url = Annotated[
 ]
 Segment = Annotated[int, typer.Argument(metavar="SEGMENT", min=0)]
 Frame = Annotated[int, typer.Argument(metavar="FRAME", min=0)]
+Undo = Annotated[bool, typer.Option("--undo", help="Lift it again.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, as the REST API gives it.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Show progress until the campaign stops.")]
 Policy = Annotated[str | None, typer.Option(metavar="NAME", help="Such as tsdar, ood or least-counts.")]
@@ -175,6 +176,36 @@ def shoot(
     with connected(url) as client:
         client.shoot(campaign_id, segment, frame, count)
         output.shots(client.wait_for_shots(campaign_id, segment, frame), as_json)
+
+
+@commands.command()
+def pin(
+    campaign_id: CampaignId,
+    segment: Segment,
+    frame: Frame,
+    undo: Undo = False,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Keep seeding from a frame."""
+    with connected(url) as client:
+        output.marks((client.unpin if undo else client.pin)(campaign_id, segment, frame), as_json)
+
+
+@commands.command()
+def ban(
+    campaign_id: CampaignId,
+    segment: Segment,
+    frame: Annotated[
+        int | None, typer.Argument(metavar="[FRAME]", min=0, help="Default: all of them.")
+    ] = None,
+    undo: Undo = False,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Seed no more from a frame, or from a segment."""
+    with connected(url) as client:
+        output.marks((client.unban if undo else client.ban)(campaign_id, segment, frame), as_json)
 
 
 @commands.command()

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tsdar.results import Estimate
     from tsdar.schemas import Campaign, Seed
     from tsdar.shot_schemas import Shots
+    from tsdar.steering_spec import Marks
 
 PAIRS_SHOWN = FEATURES_SHOWN = 3
 
@@ -63,6 +64,14 @@ def seeds(found: list["Seed"], as_json: bool) -> None:
     table(
         ("segment", "frame", "OOD", "state", "reason"), rows, "There are no seeds yet: no round has finished."
     )
+
+
+def marks(found: "Marks", as_json: bool) -> None:
+    if as_json:
+        return document(found)
+    rows: list[tuple[object, ...]] = [("pinned", pin.segment, pin.frame) for pin in found.pins]
+    rows += [("banned", ban.segment, "all" if ban.frame is None else ban.frame) for ban in found.bans]
+    table(("", "segment", "frame"), rows, "Nothing is pinned or banned.")
 
 
 def shots(found: "Shots", as_json: bool) -> None:

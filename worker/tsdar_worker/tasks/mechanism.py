@@ -10,15 +10,15 @@ from tsdar.errors import InputError
 from tsdar.estimates import Ensemble
 from tsdar.mechanism import Mechanism, MechanismSpec, Side
 from tsdar.routes import Energies, Interactions, compare_stages
-from tsdar.stages import stages, thinned
+from tsdar.stages import barriers, stages, thinned
 from tsdar_worker import xtc
+from tsdar_worker.in_place import FileInPlace
 from tsdar_worker.interaction_energy import InteractionEnergy, why_no_energy
 from tsdar_worker.interactions import Interface
-from tsdar_worker.mechanism_order import Explained, FileInPlace, MechanismOrder
+from tsdar_worker.mechanism_order import Explained, MechanismOrder
 from tsdar_worker.molecules import Molecules, solute_topology
 from tsdar_worker.prepared import PreparedSystem, Topology
 from tsdar_worker.sides import Atoms, choose_sides
-from tsdar_worker.trajectories.reader import Trajectory
 
 if TYPE_CHECKING:
     from tsdar_worker.slot import Job
@@ -53,6 +53,10 @@ def explain(order: MechanismOrder, system: PreparedSystem | None, pulse: Callabl
         frames = _frames(order, ensemble, system.topology)
         found, notes = _measure(system, first, second, settings, ensemble, frames, pulse)
     routes, caveats = compare_stages(ensemble, order.features, found)
+    for i, j in sorted(set(order.reported) - set(barriers(ensemble))):
+        caveats.append(
+            f"TS {i}-{j} is left out: none of its frames is in the sample that averages are taken over."
+        )
     return empty.model_copy(update={"sides": sides, "routes": routes, "notes": caveats + notes})
 
 
@@ -141,16 +145,10 @@ def _frames(order: MechanismOrder, ensemble: Ensemble, topology: Topology) -> It
 def _frames_in_place(
     source: FileInPlace, order: MechanismOrder, ensemble: Ensemble, topology: Topology
 ) -> Iterator[Frame]:
-    assert source.file.path is not None and order.features is not None
-    changed = InputError(f"{source.file.name} has changed since it was analysed. Run tsdar analyze again.")
+    assert order.features is not None
+    changed = InputError(f"{source.name} has changed since it was analysed. Run tsdar analyze again.")
     features_of = order.features.kernel()
-    with Trajectory(
-        source.file.path,
-        topology,
-        name=source.file.name,
-        interval_ps=source.interval_ps,
-        stride=source.stride,
-    ) as trajectory:
+    with source.open(topology) as trajectory:
         for row in np.flatnonzero(ensemble.ids[:, 0] == source.segment).tolist():
             if (frame := int(ensemble.ids[row, 1])) >= trajectory.frames:
                 raise changed
