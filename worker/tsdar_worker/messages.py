@@ -179,6 +179,7 @@ class AnalyseOrder(Record):
     model_version: int
     previous_blob: str | None
     new: list[FrameId]
+    recalled: list[FrameId] = []  # earlier pieces to sample from again, beside those that the last round kept
     settings: TrainingSettings
 
 
