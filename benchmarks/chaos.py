@@ -22,7 +22,7 @@ def main():
             options.kills,
             workers=2,
             campaigns=2,
-            budget_ps=60,
+            budget_ps=40,
             random_seed=options.random_seed,
         )
     campaigns = len({campaign for campaign, _ in chaos.finished})

@@ -1,6 +1,7 @@
 """Campaigns on a cluster whose processes are killed at random, and started again as Docker would."""
 
 import random
+import sys
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -50,6 +51,10 @@ class Chaos:
                     lambda at=killed_at: self._resumed(at), f"work to resume after the {victim} was killed"
                 )
                 self.resumed_s[victim].append(time.time() - killed_at)
+                print(
+                    f"{left} kills left. The {victim} took {self.resumed_s[victim][-1]:.1f} s",
+                    file=sys.stderr,
+                )
 
     def verify(self):
         """Every campaign finishes, and holds each segment once, as it was when it was first seen."""
