@@ -122,6 +122,7 @@ CASES = {
     "muller-hot": Model("800 ps", 3, kT=0.6),
     "muller-cold": Model("2000 ps", 2, kT=0.3),
     "two-channels": Model("5000 ps", 3, name="two-channels", kT=0.35),
+    "protein-like": Model("400 ps", 10, name="broad", kT=1.0),
     "too-short": Model("400 ps", 5, {"sampling": {"shares": {"measure": 0.7}}}),
     "hidden": Hidden("25 ns", 3, _HIDDEN),
     "half-hidden": Hidden("25 ns", 3, _HIDDEN, hidden_barrier_kt=5.5),

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from tsdar import committors, verification
 from tsdar.chart import Pair
-from tsdar.committors import HOPELESS, Outcomes
+from tsdar.committors import FEWEST_FRAMES, HOPELESS, Outcomes
 from tsdar.estimates import Estimates
 from tsdar.findings import Findings, FoundFrame
 from tsdar.plan import Schedule
@@ -16,7 +16,6 @@ from tsdar.units import format_time
 from tsdar.verification import FIRST_SHOTS, Trial
 
 MOST_FRAMES, USUAL_FRAMES = 100, 20  # for each pair: verified ones, and any
-FEWEST_WEIGHTED = 10  # verified frames, for the report to hold Boltzmann-weighted ones alone
 # To have converged:
 FEWEST_VERIFIED, FEWEST_CROSSINGS = 20, 5
 WIDEST = 2.0  # the ratio of an interval's ends
@@ -149,6 +148,7 @@ class Conclusions:
         )
         settled = 2 * since <= now and now >= self.allowances.head_start
         reason = f"The same {count} states have stood for the last {1 - since / now:.0%} of the sampling."
+        reason = reason if since < now else f"The {count} states date from the latest round."
         return Check(subject="states", converged=settled, reason=reason, advice=None if settled else MORE)
 
     def _check_barriers(self) -> Check:
@@ -196,25 +196,22 @@ class Conclusions:
 
 
 def _judged(pair: Pair, tried: list[Trial], untested: Barrier | None) -> Barrier:
-    passed = verification.verified(tried)
-    weighted = [trial for trial in passed if trial.source == "walkers"]
-    chosen = [trial for trial in tried if not trial.asked]
-    from_walkers = [trial for trial in chosen if trial.source == "walkers"]
-    boltzmann = len(weighted) >= FEWEST_WEIGHTED
-    best = sorted(weighted if boltzmann else passed, key=lambda trial: -trial.outcomes.evidence)
-    if not boltzmann:
-        names = {trial.frame for trial in passed}
-        others = sorted(
-            (t for t in chosen if t.frame not in names), key=lambda trial: -trial.outcomes.evidence
-        )
-        hopeful = [trial for trial in others if trial.outcomes.evidence > HOPELESS]
-        best += (hopeful if hopeful or best else others[:3])[: max(USUAL_FRAMES - len(best), 0)]
+    """Once flat walkers have brought frames that hold up, only theirs are reported."""
+    walked = [trial for trial in tried if trial.source == "walkers"]
+    boltzmann = len(walked) >= FEWEST_FRAMES or bool(verification.verified(walked))
+    family = walked if boltzmann else [trial for trial in tried if not trial.asked]
+    verified = {trial.frame for trial in verification.verified(walked if boltzmann else tried)}
+    ranked = sorted(tried, key=lambda trial: -trial.outcomes.evidence)
+    best = [trial for trial in ranked if trial.frame in verified]
+    others = [
+        t for t in ranked if t.frame not in verified and (t.source == "walkers" if boltzmann else not t.asked)
+    ]
+    hopeful = [trial for trial in others if trial.outcomes.evidence > HOPELESS]
+    best += (hopeful if hopeful or best else others[:3])[: max(USUAL_FRAMES - len(best), 0)]
     best = verification.distinct(best)[:MOST_FRAMES]
     if untested and not best:
         return untested
-    family = from_walkers if boltzmann else chosen
     ensemble = committors.describe_ensemble([Outcomes.of(trial.ends[:FIRST_SHOTS], pair) for trial in family])
-    verified = {trial.frame for trial in passed}
     return Barrier(
         pair=pair,
         frames=[

@@ -19,7 +19,7 @@ TEAMS = (
 WALKERS_PER_TEAM = 8
 BASIN_BINS = 4  # a basin gets at least as many visits as this many bins
 PRIOR_FRAMES = 20  # the weight of the belief that transition paths keep to the crest
-LEAST_ATTENTION = 0.03
+LEAST_ATTENTION, UNCLIMBED_ATTENTION = 0.03, 0.4
 # A frame is a transition state if its shots divide: (after this many, the lesser share is at least this many).
 SCREEN = ((4, 1), (8, 2), (16, 6))
 
@@ -118,17 +118,19 @@ class Guide:
 
 def _attention(chart: Chart, capacities: np.ndarray, basins: np.ndarray) -> np.ndarray:
     """A route matters if its barrier is high, unless another way round carries far more."""
-    if not capacities.all():
+    if not (climbed := capacities > 0).any():
         return np.ones(len(capacities))
+    capacities = np.where(climbed, capacities, capacities.max())
     widest = np.zeros((chart.n_states, chart.n_states))
     first, second = np.transpose(chart.routes)
-    np.maximum.at(widest, (first, second), capacities)
+    np.maximum.at(widest, (first, second), capacities * climbed)
     widest = np.maximum(widest, widest.T)
     for via in range(chart.n_states):
         widest = np.maximum(widest, np.minimum(widest[:, via, None], widest[via]))
-    shares = np.sqrt(capacities / widest[first, second])
+    shares = np.sqrt(capacities / np.maximum(widest[first, second], capacities))
     heights = np.log(basins[::BINS_PER_LEG].reshape(-1, 2).max(axis=1) / capacities + 1)
-    return np.maximum(shares * np.sqrt(heights / heights[shares > 0.5].max()).clip(max=1), LEAST_ATTENTION)
+    attention = shares * np.sqrt(heights / heights[shares > 0.5].max()).clip(max=1)
+    return np.where(climbed, np.maximum(attention, LEAST_ATTENTION), UNCLIMBED_ATTENTION)
 
 
 def _narrowest_cut(flux: np.ndarray, bins: np.ndarray) -> float:

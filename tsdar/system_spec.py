@@ -31,7 +31,7 @@ class SystemSpec(Table):
     """A setting left as None is chosen from the files, and reported."""
 
     files: Annotated[list[str], _ONE_OR_MORE] = Field(default_factory=list)
-    model: Literal["muller"] | None = None
+    model: Literal["muller", "two-channels", "broad"] | None = None
     kT: float | None = Field(None, gt=0)
 
     solvent: Annotated[Literal["explicit", "implicit", "vacuum"] | None, _ANY_CASE] = None

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from tsdar.chart import Pair
 from tsdar.committors import FALSE_SHARE, HOPELESS, Outcomes, evidence_needed
+from tsdar.frontier import NEIGHBOUR_FRAMES
 from tsdar.pieces import FrameId
 from tsdar.records import Record
 
@@ -17,8 +18,8 @@ MOST_SHOTS = 160
 WANTED_FRAMES = 60  # verified, for each pair of states
 WANTED_IN_ENSEMBLE = 48  # tried, where shots are too dear to verify single frames
 MOST_TRIED = 600
+LIGHTEST = 0.05
 FEWEST_OFFERED = 20  # by flat walkers, before a draw by their weights means anything
-NEIGHBOUR_FRAMES = 10  # frames of one segment that are closer than this are not distinct
 
 
 class Trial(Record):
@@ -86,7 +87,11 @@ def choose(
     if not offered:
         return []
     if offered[0].weight is not None:
-        merit = np.log([trial.weight or 1e-300 for trial in offered])
+        weights = np.array([trial.weight for trial in offered])
+        # Drawing a small pool dry would bring up frames that equilibrium all but never visits.
+        usual = weights @ weights / weights.sum()
+        offered = [trial for trial in offered if (trial.weight or 0) > LIGHTEST * usual]
+        merit = np.log(weights[weights > LIGHTEST * usual])
     else:
         used = Counter(trial.crossing for trial in tried)
         merit = -2 * _predicted_logits(offered, tried) ** 2 - np.log1p(

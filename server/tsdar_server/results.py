@@ -27,7 +27,7 @@ from tsdar.survey import ExamplePath
 from tsdar.units import GAS_CONSTANT, TIME, format_time
 from tsdar_server import campaigns, conclusions, frames, progress, systems
 from tsdar_server.db.tables import CampaignRow, RoundRow, SegmentRow
-from tsdar_server.loop import rounds, surveys
+from tsdar_server.loop import rounds, steering, surveys
 
 NO_TEMPERATURE = (
     "Barriers are null in kJ/mol because the temperature is not known. Give dynamics.temperature."
@@ -38,6 +38,7 @@ def results(session: Session, campaign: CampaignRow) -> Results:
     last = rounds.latest(session, campaign, finished=True)
     concluded = conclusions.of(session, campaign)
     findings, estimates, survey = concluded.findings, concluded.estimates, concluded.survey
+    names = steering.focus(session, campaign, last.number).names if last else {}
     kt = _kt_kj_mol(campaign)
     imported = select(SegmentRow).filter_by(campaign_id=campaign.id, kind="imported", status="finished")
     sources = {
@@ -88,7 +89,7 @@ def results(session: Session, campaign: CampaignRow) -> Results:
         ),
         kt_kj_mol=kt,
         states=[
-            State(id=i, population=populations[i], **reported(found, f"states/state-{i}"))
+            State(id=i, name=names.get(i), population=populations[i], **reported(found, f"states/state-{i}"))
             for i, found in enumerate(findings.states)
         ],
         transitions=[

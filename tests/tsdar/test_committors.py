@@ -99,7 +99,8 @@ def test_shots_move_the_next_choice_to_where_the_committor_is_a_half():
 
 
 def test_walkers_frames_are_drawn_by_their_weights_and_never_next_to_one_that_was_tried():
-    offered = [trial(i, weight=1e-3 if i % 2 else 1) for i in range(100)]
+    offered = [trial(i, weight=(1, 0.2, 1e-3)[i % 3]) for i in range(300)]
     chosen = verification.choose(offered, [trial(0, frame=3)], 49, np.random.default_rng(4))
-    assert sum(each.weight == 1 for each in chosen) >= 46
+    assert 33 <= sum(each.weight == 1 for each in chosen) < 49
+    assert len(verification.choose(offered, [], 300, np.random.default_rng(4))) == 200
     assert (0, 0) not in [each.frame for each in chosen]

@@ -44,7 +44,8 @@ def follow(client: Client, campaign_id: str) -> None:
             )
 
     with progress_display() as show:
-        client.wait(campaign_id, show_or_give_up)
+        while client.wait(campaign_id, show_or_give_up).status == "paused":  # from the dashboard
+            pause(1)
 
 
 def write_results(client: Client, campaign_id: str, out: Path) -> None:

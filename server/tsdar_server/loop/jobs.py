@@ -11,7 +11,7 @@ from tsdar.shares import Allowances
 from tsdar.survey import Survey
 from tsdar_server import campaigns
 from tsdar_server.db.tables import CampaignRow, TaskRow
-from tsdar_server.loop import bundles, rounds, shots, surveys, walkers
+from tsdar_server.loop import bundles, rounds, shots, steering, surveys, walkers
 from tsdar_server.loop.pace import BUNDLE_S, Pace
 
 PILOT_SHARE = 0.02
@@ -113,12 +113,15 @@ class _Jobs:
 
     def _verify(self) -> bool:
         share = self.allowances.verifying
+        named = steering.focus(
+            self.session, self.campaign, self.campaign.round, self.survey.chart.pairs
+        ).pairs
         return shots.launch_trials(
             self.session,
             self.campaign,
             self.survey,
-            self.frontier,
-            self.survey.chart.pairs,
+            steering.steered(self.session, self.campaign, self.frontier),
+            self.survey.chart.pairs if named is None else named,
             share,
             min(share - self.survey.spent["refine"], self.left),
             self.usual,

@@ -79,7 +79,7 @@ def launch_trials(
     deserved = np.array(survey.attention or np.ones(len(chart.pairs))) ** 4 * [
         pair in pairs for pair in chart.pairs
     ]
-    deserved = np.maximum(deserved / max(deserved.sum(), 1e-9), LEAST_SHARE)
+    deserved = np.maximum(deserved / max(deserved.sum(), 1e-30), LEAST_SHARE)
     used = np.array([cost.steps for cost in survey.costs]) / (share * per_frame)
     for index in np.argsort(used / deserved, kind="stable"):
         pair, shot = chart.pairs[index], survey.costs[index].per_shot(survey.pilot.shot_steps) / per_frame
@@ -143,7 +143,6 @@ def _next_trials(
 ) -> list[Trial]:
     """Frames that were left undecided, or else new ones: from flat walkers, where they offer any."""
     tried = [trial for trial in survey.tried(pair) if not trial.asked]
-    arrivals = {trial.crossing for trial in tried}
     offered = [trial for trial in survey.offered if trial.pair == pair]
     weighted = len(offered) >= verification.FEWEST_OFFERED
     family = [trial for trial in tried if (trial.weight is not None) == weighted]
@@ -160,11 +159,7 @@ def _next_trials(
         return unfinished[:count]
 
     rng = _rng(campaign)
-    if weighted:
-        offered = list(
-            {trial.crossing: trial for trial in offered if trial.crossing not in arrivals}.values()
-        )
-    else:
+    if not weighted:
         offered = _from_frontier(survey, frontier, pair, CHOICES_PER_FRAME * count + len(family), rng)
     return _enrol(session, campaign, survey, verification.choose(offered, tried, count, rng))
 
