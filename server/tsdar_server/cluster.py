@@ -81,15 +81,16 @@ def kept_full(pool: Pool, scheduler: Scheduler) -> Iterator[None]:
     leaving = threading.Event()
 
     def refill() -> None:
-        while not leaving.wait(REFILL_S):
+        while not leaving.is_set():
             pool.fill()
+            leaving.wait(REFILL_S)
 
     refilling = threading.Thread(target=refill, name="slots", daemon=True)
     refilling.start()
     try:
         while len(scheduler.workers) < pool.size:
             if pool.restarts > 2 * pool.size:
-                raise OSError("The worker processes end as soon as they start.")
+                raise OSError("The slots' processes cannot start, or end as soon as they do.")
             time.sleep(0.01)
         yield
     finally:

@@ -13,7 +13,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from tsdar.errors import InputError
 from tsdar.table import describe_faults
-from tsdar_server.credentials import new_token as new_token
+from tsdar_server.credentials import new_token
 from tsdar_server.limits import DATABASE_FILE
 from tsdar_worker.devices import Wanted
 from tsdar_worker.logs import Logs

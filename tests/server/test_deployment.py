@@ -191,6 +191,15 @@ def test_a_worker_that_cannot_work_says_why_and_stops(deployment, variables, cau
     assert cause in deployment.run("worker", "worker", status=2, **variables).stderr
 
 
+def test_a_worker_gives_up_on_an_absent_cluster_and_a_scheduler_on_a_taken_port(deployment):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        absent = f"127.0.0.1:{deaf.getsockname()[1]}"
+        gave_up = deployment.run("worker", "worker", "--controller", absent, "--patience", "0.1", status=1)
+    assert f"Waiting for the controller at https://{absent}" in gave_up.stderr.splitlines()[-2]
+    assert "already in use" in deployment.run("scheduler", "scheduler", status=2).stderr
+
+
 def test_a_slurm_job_joins_with_a_named_token_and_ends_when_that_is_revoked(deployment, tmp_path):
     api, secrets = deployment.api, tmp_path / "worker.env"
     token = api.ok("POST", "/tokens", json={"name": "slurm", "role": "worker"})["token"]

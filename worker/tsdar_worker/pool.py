@@ -39,13 +39,11 @@ class Pool:
                 logger.info("Slot %d ended with status %d, and starts again", number, status)
                 self._forget(number)
                 self.restarts += 1
-            scratch = TemporaryDirectory(prefix="slot-", dir=self._folder.name, ignore_cleanup_errors=True)
-            last_words = Path(self._folder.name, f"{number}.log")
-            # The arguments go down a pipe, so the token shows in no process list.
-            arguments = (f"{self.name}-{number}", device, self._cluster, scratch.name, last_words)
-            process = multiprocessing.get_context("spawn").Process(target=run_slot, args=arguments)
-            process.start()
-            self._running[number] = process, scratch
+            try:
+                self._start(number, device)
+            except OSError as error:  # a full disk, or no memory, which may pass
+                logger.warning("Slot %d cannot start: %s", number, error)
+                self.restarts += 1
 
     def leave(self) -> None:
         """SIGTERM asks a slot to upload what it has, and end."""
@@ -57,6 +55,15 @@ class Pool:
             process.kill()
             self._forget(number)
         self._folder.cleanup()
+
+    def _start(self, number: int, device: Device) -> None:
+        scratch = TemporaryDirectory(prefix="slot-", dir=self._folder.name, ignore_cleanup_errors=True)
+        last_words = Path(self._folder.name, f"{number}.log")
+        # The arguments go down a pipe, so the token shows in no process list.
+        arguments = (f"{self.name}-{number}", device, self._cluster, scratch.name, last_words)
+        process = multiprocessing.get_context("spawn").Process(target=run_slot, args=arguments)
+        process.start()
+        self._running[number] = process, scratch
 
     def _forget(self, number: int) -> None:
         process, scratch = self._running.pop(number)

@@ -40,7 +40,7 @@ def schedule_forever(options: Mapping[str, Any]) -> None:
         certificate_file(settings.certificate) as certificate,
         cluster.running_scheduler(settings.scheduler, certificate) as scheduler,
     ):
-        logger.info("The scheduler is listening at %s", Address(settings.scheduler.host, scheduler.port))
+        logger.info("The scheduler is listening at %s", Address(scheduler.ip, scheduler.port))
         while scheduler.status.name == "running":
             pause(1)
         raise typer.Exit(1)
