@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import compress
 
 import numpy as np
+from pydantic import model_validator
 
 from tsdar.microstates import TALLIES, Microstates, tally
 from tsdar.payoff import Falls, Payoff
@@ -16,6 +17,7 @@ KEPT_PER_CELL = 2  # of the newest frames, and as many of the most promising
 KEPT_PER_PAIR = 500  # of the highest scores, and as many distinct frames spread along the ridge
 NEIGHBOUR_FRAMES = 10  # frames of one segment that are closer than this are not distinct
 REUSE_DISCOUNT = 0.7  # each segment seeded from a frame lowers its promise by this factor
+BALANCED_MERIT = 2.5  # where the OOD threshold is 1, and the peak 2
 BATCH_FRAMES = 10_000
 LONGEST_FALL = 100  # frames
 
@@ -30,10 +32,21 @@ class Candidates(Record):
     states: np.ndarray
     pairs: np.ndarray  # (n, 2) the two nearest states
     uses: np.ndarray  # segments seeded from it so far
+    balanced: np.ndarray  # a ridge walker fell both ways from it, whatever its score
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_every_column(cls, given: dict) -> dict:
+        return {"balanced": np.zeros(len(given["ids"]), bool)} | given  # an older round stored none
 
     @property
     def promise(self) -> np.ndarray:
         return self.ood * REUSE_DISCOUNT**self.uses
+
+    def ridge_promise(self, ood_threshold: float) -> np.ndarray:
+        """0 below the threshold of Eq. 8. A frame that was seen to fall both ways outranks any score."""
+        merit = np.where(self.balanced, BALANCED_MERIT, self.ood / ood_threshold) * np.isfinite(ood_threshold)
+        return merit * (merit >= 1) * REUSE_DISCOUNT**self.uses
 
     def between(self, pair: tuple[int, int]) -> np.ndarray:
         return np.flatnonzero((self.pairs == sorted(pair)).all(axis=1))
@@ -44,9 +57,9 @@ class Candidates(Record):
     def only(self, rows: np.ndarray) -> "Candidates":
         return Candidates(**{name: column[rows] for name, column in self})
 
-    def distinct(self, rows: np.ndarray) -> np.ndarray:
-        """Those of `rows` that are left when each, highest score first, rules out its neighbours in time."""
-        rows = rows[np.argsort(-self.ood[rows], kind="stable")]
+    def distinct(self, merit: np.ndarray) -> np.ndarray:
+        """The rows with any merit that are left when each, best first, rules out its neighbours in time."""
+        rows = np.argsort(-merit, kind="stable")[: np.count_nonzero(merit)]
         ruled_out: set[int] = set()
         kept = []
         for row, place in zip(rows.tolist(), _places(self.ids[rows]).tolist(), strict=True):
@@ -61,11 +74,9 @@ class Candidates(Record):
         promising = rank_within(self.cells, self.promise) < KEPT_PER_CELL
         highest = rank_within(pairs, self.ood) < KEPT_PER_PAIR
         keep = newest | ((promising | highest) & (self.ood > 0))
-        ridge = self.distinct(np.flatnonzero(self.ood >= ood_threshold))
-        turns = rank_within(self.cells[ridge], self.promise[ridge])
-        keep[ridge[rank_within(pairs[ridge], self.promise[ridge] / np.sqrt(1 + turns)) < KEPT_PER_PAIR]] = (
-            True
-        )
+        ridge = self.distinct(merit := self.ridge_promise(ood_threshold))
+        turns = rank_within(self.cells[ridge], merit[ridge])
+        keep[ridge[rank_within(pairs[ridge], merit[ridge] / np.sqrt(1 + turns)) < KEPT_PER_PAIR]] = True
         return self.only(keep)
 
 
@@ -101,7 +112,7 @@ class Frontier(Record):
         candidates = None
         if (old := previous.candidates) is not None:
             microstates, now_in = microstates.visited(old.features, np.zeros((len(old.ids), TALLIES)))
-            candidates = self._scored(old.ids, old.features, now_in, old.uses)
+            candidates = self._scored(old.ids, old.features, now_in, old.uses, old.balanced)
         payoffs = {"walking": previous.walking, "sampling": previous.sampling, "falls": previous.falls}
         return self.model_copy(update={"microstates": microstates, "candidates": candidates} | payoffs)
 
@@ -130,15 +141,22 @@ class Frontier(Record):
         microstates, cells = self.microstates.visited(features, tally(energies, walked))
 
         whole = np.concatenate([piece.whole for piece in pieces])
+        balanced = np.concatenate(
+            [np.zeros_like(p.whole) if p.balanced is None else p.balanced for p in pieces]
+        )
         # A walker that stands still leaves the same structure under several frame numbers.
-        whole[1:] &= np.diff(features[: len(whole)], axis=0).any(axis=1)
-        rows = np.flatnonzero(whole)
+        moved = np.append(True, np.diff(features[: len(whole)], axis=0).any(axis=1))
+        balanced = np.logical_or.reduceat(balanced, np.flatnonzero(moved))[moved.cumsum() - 1]
+        kept = np.flatnonzero(whole)
+        rows = kept[np.unique(moved.cumsum()[kept], return_index=True)[1]]
         candidates = self.candidates
         if len(rows):
             segments = np.repeat([piece.segment for piece in pieces], [len(piece.whole) for piece in pieces])
             frames = np.concatenate([piece.first_frame + np.arange(len(piece.whole)) for piece in pieces])
             ids = np.column_stack([segments, frames])[rows]
-            new = self._scored(ids, features[rows], cells[rows], np.zeros(len(rows), np.int64))
+            new = self._scored(
+                ids, features[rows], cells[rows], np.zeros(len(rows), np.int64), balanced[rows]
+            )
             candidates = new if candidates is None else candidates.followed_by(new)
         if candidates is not None:
             parents = np.sort(_places(np.array([piece.parent for piece in seeded], np.int64).reshape(-1, 2)))
@@ -175,7 +193,7 @@ class Frontier(Record):
         }
 
     def _scored(
-        self, ids: np.ndarray, features: np.ndarray, cells: np.ndarray, uses: np.ndarray
+        self, ids: np.ndarray, features: np.ndarray, cells: np.ndarray, uses: np.ndarray, balanced: np.ndarray
     ) -> Candidates:
         if self.model:
             scores = self.model.score(features)
@@ -183,7 +201,14 @@ class Frontier(Record):
         else:
             ood, states, pairs = np.zeros(len(ids)), np.zeros(len(ids), int), np.zeros((len(ids), 2), int)
         return Candidates(
-            ids=ids, features=features, cells=cells, ood=ood, states=states, pairs=pairs, uses=uses
+            ids=ids,
+            features=features,
+            cells=cells,
+            ood=ood,
+            states=states,
+            pairs=pairs,
+            uses=uses,
+            balanced=balanced,
         )
 
 

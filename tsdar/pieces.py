@@ -25,7 +25,7 @@ class Piece(Record):
     whole: np.ndarray  # (frames,) True where every atom is stored, so that the frame can be a seed
     spacing: int = 1  # between its frames, in the campaign's frame intervals; more in a coarser import
     walker: bool = False  # then the frames are places that were reached, not a trajectory
-    refining: bool = False  # a walker that kept to a ridge
+    balanced: np.ndarray | None = None  # (frames,) of a ridge walker: where it had just fallen both ways
     energies_kt: np.ndarray | None = None  # (frames,) potential; of a walker only
     # In a seeded segment's first piece: its seed.
     parent: FrameId | None = None
@@ -36,6 +36,10 @@ class Piece(Record):
     @property
     def key(self) -> FrameId:
         return self.segment, self.first_frame
+
+    @property
+    def refining(self) -> bool:
+        return self.balanced is not None
 
     @property
     def start(self) -> np.ndarray:

@@ -24,7 +24,7 @@ REFINING_SHARES = (0.1, 0.5)  # least and most, once a barrier has been crossed
 SHARE_FOR_A_NEW_RIDGE = 0.75
 # A ridge's need is halved once segments have visited it so often, or if it holds this share of their frames.
 WELL_KNOWN_VISITS, BUSY_RIDGE = 400, 0.08
-CLIMBING, ON_THE_RIDGE = 0.35, 0.15  # of the refining seeds, those that start walkers
+CLIMBING, ON_THE_RIDGE = 0.35, 0.25  # of the refining seeds, those that start walkers
 FALLS_PER_SEGMENT, FEWEST_FRAMES = 5, 10  # a segment from a ridge teaches little once it has fallen
 TRYING, SETTLING = 0.15, 0.5  # of the exploring seeds
 SETTLED_VISITS, REMOTE_RADII = 150, 4  # a place is remote with fewer visits within so many radii
@@ -78,7 +78,7 @@ def explore_and_refine(frontier: Frontier, count: int, rng: np.random.Generator)
                 seeds.setdefault((seed.segment, seed.frame), seed)
 
     if pairs:
-        shares = rng.multinomial(int(count * refining_share + rng.random()), needs / needs.sum())
+        shares = rng.multinomial(int(count * refining_share + rng.random()), needs**2 / (needs**2).sum())
         for pair, share in zip(pairs, shares.tolist(), strict=True):
             take(_refining_seeds(frontier, pair, share, rng) if share else [])
     take(_settling_seeds(frontier, count - len(seeds), rng))
@@ -176,7 +176,7 @@ def _refining_seeds(
 
 
 def refine(frontier: Frontier, pair: tuple[int, int], count: int, rng: np.random.Generator) -> list[Seed]:
-    """Distinct frames between two states, past the threshold of Eq. 8: from each low-lying microstate in turn."""
+    """Distinct frames on the ridge between two states, spread over its low-lying microstates."""
     if (pool := frontier.candidates) is None:
         return []
     return [seed_of(frontier, pool, row, _on_top_of(pair)) for row in _ridge_rows(frontier, pair, count, rng)]
@@ -191,12 +191,11 @@ def _ridge_rows(
 ) -> np.ndarray:
     if (pool := frontier.candidates) is None or frontier.model is None:
         return np.zeros(0, np.intp)
-    rows = pool.between(pair)
-    rows = pool.distinct(rows[pool.ood[rows] >= frontier.model.ood_threshold])
+    merit = pool.ridge_promise(frontier.model.ood_threshold)
+    rows = pool.distinct(merit * (pool.pairs == sorted(pair)).all(axis=1))
     rows = rows[frontier.microstates.low_lying(pool.cells[rows])]
-    # A microstate's second frame is as good as another's first if that scores two thirds as much.
-    turns = rank_within(pool.cells[rows], pool.promise[rows])
-    return draw(rows, PROMISE_POWER * np.log(pool.promise[rows] + 1e-30) - 2 * np.log1p(turns), count, rng)
+    turns = rank_within(pool.cells[rows], merit[rows])
+    return draw(rows, PROMISE_POWER * np.log(merit[rows]) - 2 * np.log1p(turns), count, rng)
 
 
 def least_counts(frontier: Frontier, count: int, rng: np.random.Generator) -> list[Seed]:

@@ -1,21 +1,23 @@
-"""The ridge between two states, where the OOD score peaks, and the walker that climbs to it and stays on it.
+"""The walker that climbs to the ridge between two states, and stays on it.
 
 A segment that starts on a ridge has often left it before its first frame, so segments alone hold few
 transition states, and all of those descend from the first crossing.
 """
+
+import math
 
 import numpy as np
 from pydantic import BaseModel
 
 from tsdar import sphere
 from tsdar.trained_model import TrainedModel
-from tsdar.walker import MOVES_PER_FRAME, WalkerMap
+from tsdar.walker import Stride, WalkerMap
 
-# Distances from the ridge, where the states' centres are at 1.
-HALF_WIDTH = 0.3  # about committor 0.3 to 0.7
-FOOT = 0.7  # beyond it the embedding is too squeezed to show the way up
-MOST_MOVES_PER_FRAME = 12
-KEPT_SHARES = (0.25, 0.6)  # of recent moves: below, moves get shorter, and above, longer
+# A level is the artanh of the progress along the arc between the states' centres: 0 at the OOD peak.
+HALF_WIDTH = 0.2
+FOOT, FARTHEST = 0.9, 2.6  # beyond the foot, the embedding is too squeezed to show the way up
+CORRECTIONS = (0.1, 0.6)  # least and most, after one fall
+FARTHEST_ASIDE = 0.6  # from the arc, towards a third state
 
 
 class Ridge(BaseModel, frozen=True):
@@ -23,36 +25,62 @@ class Ridge(BaseModel, frozen=True):
     target: list[float]  # what a walker below the foot heads for, in the microstates' projection
 
 
-def distance_from_ridge(model: TrainedModel, pair: tuple[int, int], features: np.ndarray) -> np.ndarray:
-    """0 midway between the pair's centres, 1 at either, and no less for a frame that is nearer a third."""
-    scores = model.score(features)
-    distances = np.hypot(*sphere.arc_position(scores.embeddings, *model.centres[list(pair)]))
-    return np.where((scores.pairs == sorted(pair)).all(axis=1), distances, np.maximum(distances, 1))
-
-
 class RidgeWalker:
     """Keeps the moves that lead towards the ridge, and once there, all that stay on it.
 
-    Nothing else decides, so along the ridge it spreads as the dynamics would: into the passes.
+    A young network puts the ridge anywhere between the frames that it has seen. So after each frame of moves the
+    walker lets go for a frame, sees which way it falls, goes back, and looks for the ridge a little the other
+    way. That is stochastic approximation of the level at which both falls are equally likely.
     """
 
     def __init__(self, model: TrainedModel, known: WalkerMap, ridge: Ridge, start: np.ndarray) -> None:
         self._model, self._known, self._ridge = model, known, ridge
-        self._left = self._way_left(start)
-        self._kept_share = float(np.mean(KEPT_SHARES))
-        self.moves_per_frame = MOVES_PER_FRAME
+        self._wanted, self._correction = 0.0, CORRECTIONS[1] / 2
+        self._level, self._to_target = self._level_of(start), self._distance_to_target(start)
+        self._falls: list[float] = []
+        self._moved = True
+        self.stride = Stride()
+
+    @property
+    def lets_go(self) -> bool:
+        """Whether the next frame is to be free dynamics, whose end goes to `fell_to`."""
+        return self._moved and abs(self._level - self._wanted) <= 2 * HALF_WIDTH
+
+    @property
+    def balanced(self) -> bool:
+        """Whether it has just fallen both ways from about where it is."""
+        return not self._moved and len(set(self._falls[-2:])) == 2
 
     def keeps(self, features: np.ndarray) -> bool:
-        left = self._way_left(features)
-        kept = left <= self._left
-        self._left = min(left, self._left)
-        self._kept_share += (kept - self._kept_share) / 8
-        change = int(self._kept_share < KEPT_SHARES[0]) - int(self._kept_share > KEPT_SHARES[1])
-        self.moves_per_frame = min(max(self.moves_per_frame + change, MOVES_PER_FRAME), MOST_MOVES_PER_FRAME)
+        level, to_target = self._level_of(features), self._distance_to_target(features)
+        now, before = (abs(each - self._wanted) for each in (level, self._level))
+        if self._falls or min(now, before) < FOOT:
+            kept = now <= max(before, HALF_WIDTH)
+        else:
+            kept = to_target <= self._to_target
+        if kept:
+            self._level, self._to_target, self._moved = level, to_target, True
         return kept
 
-    def _way_left(self, features: np.ndarray) -> float:
-        distance = float(distance_from_ridge(self._model, self._ridge.pair, features[None])[0])
-        if distance < FOOT:
-            return max(distance, HALF_WIDTH)
-        return FOOT + float(np.linalg.norm(self._known.project(features) - self._ridge.target))
+    def fell_to(self, features: np.ndarray) -> None:
+        if not math.isinf(level := self._level_of(features)):
+            side = math.copysign(1, level - self._level if abs(level) < FOOT else level)
+            again = self._falls[-1:] in ([], [side])
+            self._correction = float(np.clip(self._correction * (1.4 if again else 0.5), *CORRECTIONS))
+            self._wanted = float(np.clip(self._wanted - side * self._correction, -FARTHEST, FARTHEST))
+            self._falls.append(side)
+        self._moved = False
+
+    def _level_of(self, features: np.ndarray) -> float:
+        """Infinite in a third state."""
+        scores, pair = self._model.score(features[None]), self._ridge.pair
+        (progress,), (aside,) = sphere.arc_position(scores.embeddings, *self._model.centres[list(pair)])
+        if scores.states[0] not in pair or aside > FARTHEST_ASIDE:
+            return math.inf
+        beyond = tuple(scores.pairs[0]) != pair  # past its centre, where the arc's progress folds back
+        return math.atanh(
+            math.copysign(min(1 if beyond else abs(progress), math.tanh(FARTHEST + FOOT)), progress)
+        )
+
+    def _distance_to_target(self, features: np.ndarray) -> float:
+        return float(np.linalg.norm(self._known.project(features) - self._ridge.target))

@@ -1,8 +1,8 @@
 """A walker climbs out of basins far sooner than segments do, because it can take a move back.
 
-It runs a fraction of a frame interval from fresh velocities, and keeps the move only if that did not lead
-back to better-visited places. No force is added, so any features will do. Its frames are places
-to seed from; they are not dynamics, and never training data.
+It runs a fraction of a frame interval, and keeps the move only if that did not lead to a much better-visited
+place; otherwise it goes back, and takes fresh velocities. No force is added, so any features will do. Its frames
+are places to seed from; they are not dynamics, and never training data.
 """
 
 import numpy as np
@@ -10,10 +10,11 @@ import numpy as np
 from tsdar.microstates import Microstates
 from tsdar.records import Record
 
-MOVES_PER_FRAME = 4
+MOVES_PER_FRAME = (4, 12)  # fewest and most
+KEPT_SHARES = (0.35, 0.6)  # of recent moves: below, moves get shorter, and above, longer
 GREED = 8  # a move to a place with twice the visits is kept once in 2⁸ times
 BLUR = 0.7  # of visits, in cell radii: a walker feels the slope within a cell, where a barrier is steep
-UNVISITED = 0.5 / MOVES_PER_FRAME
+UNVISITED = 0.125  # visits, that every place starts with
 
 
 class WalkerMap(Record):
@@ -36,16 +37,28 @@ class WalkerMap(Record):
         return (features - self.origin) @ self.axes
 
 
+class Stride:
+    """Moves are short where the slope is steep: a long one would always end further down."""
+
+    def __init__(self) -> None:
+        self.moves_per_frame = MOVES_PER_FRAME[0]
+        self._kept_share = KEPT_SHARES[1]
+
+    def note(self, kept: bool) -> None:
+        self._kept_share += (kept - self._kept_share) / 8
+        change = int(self._kept_share < KEPT_SHARES[0]) - int(self._kept_share > KEPT_SHARES[1])
+        self.moves_per_frame = min(max(self.moves_per_frame + change, MOVES_PER_FRAME[0]), MOVES_PER_FRAME[1])
+
+
 class Walker:
     """Counts its own visits as it goes, so it moves on from a place that leads nowhere."""
-
-    moves_per_frame = MOVES_PER_FRAME
 
     def __init__(self, known: WalkerMap, start: np.ndarray, rng: np.random.Generator) -> None:
         self._known, self._rng = known, rng
         self._columns = np.ascontiguousarray(known.points.T)
         self._visits = known.visits.astype(float)
         self._here = known.project(start)
+        self.stride = Stride()
 
     def keeps(self, features: np.ndarray) -> bool:
         """Whether to keep a move that ended at these features."""
@@ -55,8 +68,8 @@ class Walker:
         kept = bool(self._rng.random() < (before / after) ** GREED)
         self._here = ends[int(kept)]
         if gaps[int(kept), nearest := gaps[int(kept)].argmin()] <= 1:
-            self._visits[nearest] += 1 / MOVES_PER_FRAME
+            self._visits[nearest] += 1 / self.stride.moves_per_frame
         else:
             self._columns = np.column_stack([self._columns, self._here])
-            self._visits = np.append(self._visits, 1 / MOVES_PER_FRAME)
+            self._visits = np.append(self._visits, 1 / self.stride.moves_per_frame)
         return kept

@@ -122,6 +122,14 @@ def test_refining_offers_many_frames_along_the_whole_ridge_and_none_are_neighbou
     assert all(a.segment != b.segment or abs(a.frame - b.frame) >= 10 for a, b in combinations(seeds, 2))
 
 
+def test_a_frame_that_fell_both_ways_is_refined_from_whatever_its_score(pieces):
+    standing = np.repeat(np.float32([[0.5, 0], [0.4, 0.1]]), 25, axis=0)
+    walked = {"segment": 400, "features": standing, "walker": True, "balanced": np.arange(50) == 30}
+    frontier = frontier_of(pieces, TWO_STATES).absorb([pieces[0].model_copy(update=walked)])
+    seeds = refine(frontier, (0, 1), 10, np.random.default_rng(0))
+    assert [seed.frame for seed in seeds if seed.segment == 400] == [25]
+
+
 def test_a_basin_that_one_segment_has_found_gets_more_of_them(pieces):
     rng = np.random.default_rng(0)
     found = pieces[0].model_copy(update={"segment": 400, "features": rng.normal(5, 0.04, (50, 2))})

@@ -1,11 +1,12 @@
 import numpy as np
+import pytest
 
 from tsdar.analysis import analyse
 from tsdar.findings import TrainingSettings
 from tsdar.pieces import Piece
 from tsdar.ridge import Ridge, RidgeWalker
 from tsdar.trained_model import TrainedModel
-from tsdar.walker import Walker, WalkerMap
+from tsdar.walker import Stride, Walker, WalkerMap
 
 
 def test_a_walker_climbs_a_slope_that_the_same_moves_alone_never_do():
@@ -25,15 +26,18 @@ def test_a_walker_climbs_a_slope_that_the_same_moves_alone_never_do():
     assert farthest[0] < 4.5 < 5 < farthest[1]  # plain moves pass 5 once in two million
 
 
-def test_a_ridge_walker_climbs_to_the_ridge_stays_on_it_and_finds_its_pass():
-    def move(point):  # in a double well of 15 kT along x, whose pass is at y = 1
-        x, y = point
-        force = np.array([60 * x * (1 - x * x), 30 * (1 - y)])
-        step = 0.008 / walker.moves_per_frame
-        return point + step * force + np.sqrt(2 * step) * rng.normal(size=2)
+@pytest.mark.parametrize("believed_ridge", [0, -0.25])
+def test_a_ridge_walker_finds_the_true_ridge_and_its_pass_wherever_the_network_puts_it(believed_ridge):
+    def move(point, moves=1):  # in a double well of 15 kT along x, whose pass is at y = 1
+        for _ in range(moves):
+            x, y = point
+            point = (
+                point + 0.002 * np.array([60 * x * (1 - x * x), 30 * (1 - y)]) + 0.063 * rng.normal(size=2)
+            )
+        return point
 
     model = TrainedModel(
-        mean=np.zeros(2),
+        mean=np.array([believed_ridge, 0]),
         projection=np.eye(2),
         layers=[(np.float32([[5, 0], [0, 0]]), np.float32([0, 1]))],
         centres=np.float32([[-1, 0], [1, 0]]),
@@ -42,13 +46,26 @@ def test_a_ridge_walker_climbs_to_the_ridge_stays_on_it_and_finds_its_pass():
     known = WalkerMap(
         origin=np.zeros(2), axes=np.eye(2), radius=1, points=np.zeros((1, 2)), visits=np.ones(1)
     )
-    rng, path = np.random.default_rng(0), [np.array([-1.0, -1.0])]
-    walker = RidgeWalker(model, known, Ridge(pair=(0, 1), target=[0, -1]), path[0])
-    for _ in range(600):
-        path.append(there if walker.keeps(there := move(path[-1])) else path[-1])
-    x, y = np.array(path[300:]).T
-    assert np.abs(x).max() < 0.11 and x.min() < 0 < x.max()
-    assert abs(y.mean() - 1) < 0.15
+    rng, here, balanced = np.random.default_rng(0), np.array([-1.0, -1.0]), []
+    walker = RidgeWalker(model, known, Ridge(pair=(0, 1), target=[0, -1]), here)
+    for _ in range(250):
+        if walker.lets_go:
+            walker.fell_to(move(here, 25))
+            balanced += [here] * walker.balanced
+        for _ in range(4):
+            here = there if walker.keeps(there := move(here)) else here
+    x, y = np.array(balanced[10:]).T
+    assert abs(x.mean()) < 0.04
+    assert np.mean(np.abs(x) < 0.068) > 1 / 3  # where the committor is 0.3 to 0.7
+    assert abs(y.mean() - 1) < 0.2
+
+
+def test_moves_shorten_while_they_fail_and_lengthen_again():
+    stride = Stride()
+    for kept, moves in ((False, 12), (True, 4)):
+        for _ in range(30):
+            stride.note(kept)
+        assert stride.moves_per_frame == moves
 
 
 def test_a_walkers_frames_can_seed_but_are_never_trained_on():

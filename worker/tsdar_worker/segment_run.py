@@ -43,6 +43,7 @@ class SegmentRun:
         self._seed = order.parent and (order.parent, snapshot, engine.potential_energy_kt())
         self._here = engine.advance(0, lambda: None)
         self._energies: list[float] = []
+        self._balanced: list[bool] = []
         self._walker: Walker | RidgeWalker | None = None
         if order.walker and walker_map:
             features = recorder.features_of(self._here)
@@ -82,16 +83,30 @@ class SegmentRun:
 
     def _walk(self, walker: Walker | RidgeWalker, steps: int, pulse: Callable[[], None]) -> None:
         """A frame's worth of steps, kept or not."""
-        moves = walker.moves_per_frame
+        if isinstance(walker, RidgeWalker) and walker.lets_go:
+            self._go_back()  # for fresh velocities
+            walker.fell_to(self._recorder.features_of(self._engine.advance(steps, pulse)))
+            self._go_back()
+        else:
+            self._move(walker, steps, pulse)
+        self._energies.append(self._engine.potential_energy_kt())
+        self._balanced.append(isinstance(walker, RidgeWalker) and walker.balanced)
+
+    def _move(self, walker: Walker | RidgeWalker, steps: int, pulse: Callable[[], None]) -> None:
+        moves = walker.stride.moves_per_frame
         for move in filter(None, ((steps + turn) // moves for turn in range(moves))):
             there = self._engine.advance(move, pulse)
             features = self._recorder.features_of(there)
-            if self._within_bounds(there, features) and walker.keeps(features):
+            kept = self._within_bounds(there, features) and walker.keeps(features)
+            walker.stride.note(kept)
+            if kept:
                 self._here = there
             else:
-                self._engine.place(self._here)
-            self._engine.draw_velocities(self._new_random_seed())
-        self._energies.append(self._engine.potential_energy_kt())
+                self._go_back()
+
+    def _go_back(self) -> None:
+        self._engine.place(self._here)
+        self._engine.draw_velocities(self._new_random_seed())
 
     def _within_bounds(self, frame: Snapshot, features: np.ndarray) -> bool:
         if self._bounds is None:
@@ -102,8 +117,8 @@ class SegmentRun:
         )
 
     def _close_piece(self) -> None:
-        frames, energies = self._held, self._energies
-        self._held, self._energies = [], []
+        frames, energies, balanced = self._held, self._energies, np.array(self._balanced, bool)
+        self._held, self._energies, self._balanced = [], [], []
         xyz = np.array([frame.positions for frame in frames], np.float32)
         boxes = None if frames[0].box is None else np.array([frame.box for frame in frames], np.float32)
         self._engine.check_intact(xyz)
@@ -116,7 +131,7 @@ class SegmentRun:
                 None if first else self._seed,
                 will_continue=self._will_continue and self.ended,
                 walker=self._order.walker,
-                refining=self._order.ridge is not None,
+                balanced=balanced if self._order.ridge else None,
                 energies_kt=np.array(energies) if energies else None,
             )
         )
