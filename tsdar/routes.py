@@ -1,6 +1,6 @@
 """Compare each transition state with the states on either side, as in Fig. 5 of Liu et al. (2025)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -85,10 +85,10 @@ class _StageMeans:
         energies: tuple[Bootstrap, np.ndarray] | None,
     ) -> "_StageMeans":
         bonds, contacts = (
-            bootstrap.means(key, table.counts) if table else None
+            bootstrap.mean_counts(key, table.counts[bootstrap.rows[key]]) if table else None
             for table in (found.hydrogen_bonds, found.contacts)
         )
-        terms = energies[0].means(key, energies[1]) if energies else None
+        terms = energies[0].means(key, energies[1][energies[0].rows[key]]) if energies else None
         stage = Stage(
             name=_name(key),
             frames=len(bootstrap.rows[key]),
@@ -120,7 +120,7 @@ def _changes(table: PairCounts | None, before: Resampled | None, after: Resample
     # Noise alone makes some pairs gain and some lose. It can add this much to either sum, and takes nothing.
     by_chance = float(np.abs(change.values[1:] - change.values[0]).sum(axis=1).mean() / 2)
     broken, formed = (
-        Resampled(np.maximum(sign * change.values, 0), change.lineages).sum().average(0, by_chance)
+        replace(change, values=np.maximum(sign * change.values, 0)).sum().average(0, by_chance)
         for sign in (-1, 1)
     )
     sizes = np.abs(change.values[0])
@@ -142,17 +142,18 @@ def _telling_features(
     bootstrap: Bootstrap, keys: tuple[StageKey, ...], definition: FeatureSet | None
 ) -> list[TellingFeature]:
     """Ranked by the low end of their separation, so that one which is merely noisy does not come first."""
-    names, units, values = _readable(bootstrap.ensemble.features, definition)
+    rows = [bootstrap.rows[key] for key in keys]
+    names, units, values = _readable(bootstrap.ensemble.features[np.concatenate(rows)], definition)
     angular = np.array(units) == "degrees"
 
     def wrapped(differences: np.ndarray) -> np.ndarray:
         return np.where(angular, (differences + 180) % 360 - 180, differences)
 
     means, variances = [], []
-    for key in keys:
-        turns = bootstrap.means(key, np.exp(1j * np.radians(values * angular))).values[0]
-        centre = np.where(angular, np.degrees(np.angle(turns)), bootstrap.means(key, values).values[0])
-        offsets = wrapped(values - centre)
+    for key, own in zip(keys, np.split(values, np.cumsum([len(each) for each in rows[:-1]])), strict=True):
+        turns = bootstrap.means(key, np.exp(1j * np.radians(own * angular))).values[0]
+        centre = np.where(angular, np.degrees(np.angle(turns)), bootstrap.means(key, own).values[0])
+        offsets = wrapped(own - centre)
         drift = bootstrap.means(key, offsets)
         means.append(Resampled(centre + drift.values, drift.lineages))
         variances.append(bootstrap.means(key, (offsets - drift.values[0]) ** 2).values[0])

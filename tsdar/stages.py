@@ -1,6 +1,6 @@
 """The frames of each state and transition state, and averages over them with errors from their lineages."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -67,21 +67,23 @@ class Resampled:
 
     values: np.ndarray
     lineages: float  # effective, of the stage behind it that has fewest
+    resolution: float = 0.0  # the least half-width, where resamples cannot show what was never seen
 
     def __sub__(self, other: "Resampled") -> "Resampled":
-        return Resampled(self.values - other.values, min(self.lineages, other.lineages))
+        lineages, resolution = min(self.lineages, other.lineages), max(self.resolution, other.resolution)
+        return Resampled(self.values - other.values, lineages, resolution)
 
     def __getitem__(self, column: int) -> "Resampled":
-        return Resampled(self.values[:, column], self.lineages)
+        return replace(self, values=self.values[:, column])
 
     def sum(self) -> "Resampled":
-        return Resampled(self.values.sum(axis=1), self.lineages)
+        return replace(self, values=self.values.sum(axis=1))
 
     def half_widths(self) -> np.ndarray | None:
         """Of the 95% intervals. Student's t, since percentiles are too narrow where lineages are few."""
         if round(self.lineages, 6) < FEWEST_LINEAGES:
             return None
-        return stdtrit(self.lineages - 1, 0.975) * self.values[1:].std(axis=0)
+        return np.maximum(stdtrit(self.lineages - 1, 0.975) * self.values[1:].std(axis=0), self.resolution)
 
     def average(self, floor: float = -np.inf, bias: float = 0.0) -> Average:
         """Of a single column. `bias` is how much too high the value may be."""
@@ -108,10 +110,14 @@ class Bootstrap:
         return float(1 / (np.bincount(self._lineage_of[rows], _shares(self.ensemble, rows)) ** 2).sum())
 
     def means(self, stage: StageKey, values: Any) -> Resampled:
-        """`values` is (the ensemble's frames, columns), dense or sparse."""
+        """`values` is (the stage's frames, columns), dense or sparse."""
         rows, lineages = self.rows[stage], self.lineages(stage)
         weights = self._factors[:, self._lineage_of[rows]] * _shares(self.ensemble, rows)
-        means = (weights / weights.sum(axis=1, keepdims=True)) @ values[rows]
+        means = (weights / weights.sum(axis=1, keepdims=True)) @ values
         # With n lineages, the resamples' variance is (n − 1) / (n + 1) of the mean's.
         widening = np.sqrt((lineages + 1) / max(lineages - 1, 1))
         return Resampled(means[0] + widening * (means - means[0]), lineages)
+
+    def mean_counts(self, stage: StageKey, counts: Any) -> Resampled:
+        """What none of n frames shows may still occur in 3 of n (the rule of three)."""
+        return replace(self.means(stage, counts), resolution=3 / len(self.rows[stage]))

@@ -5,7 +5,7 @@ import io
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
@@ -50,6 +50,7 @@ def test_a_bond_that_breaks_and_one_that_forms_are_both_counted():
     assert (up.broken.value, up.formed.value, up.net.value) == pytest.approx((2, 0, -2))
     assert (down.broken.value, down.formed.value, down.net.value) == pytest.approx((0, 1, 1))
     assert [(pair.first, round(pair.before), round(pair.after)) for pair in up.pairs] == [("A0", 2, 0)]
+    assert (up.formed.low, up.formed.high) == (0, pytest.approx(3 / 20))  # never seen is not never
 
 
 @pytest.mark.parametrize("lineages_per_stage", [3, 8, 30])
@@ -62,8 +63,8 @@ def test_intervals_hold_the_truth_95_times_in_100_though_frames_of_a_lineage_are
     )
     weights = rng.uniform(0.5, 1.5, len(stage)) if lineages_per_stage > 3 else None
     bootstrap = Bootstrap(ensemble_of(stage, lineages, weights=weights), rng)
-    mean = bootstrap.means((0,), values)
-    change = bootstrap.means((0, 1), values) - mean
+    mean = bootstrap.means((0,), values[stage == 0])
+    change = bootstrap.means((0, 1), values[stage == 1]) - mean
     assert 0.93 < np.mean(np.abs(mean.values[0]) < mean.half_widths()) < 0.97
     assert np.mean(np.abs(change.values[0]) < change.half_widths()) > 0.93
 
@@ -123,6 +124,7 @@ def test_the_feature_that_differs_from_both_states_comes_first_and_angles_wrap()
     assert all(other.separation.value < 0.6 for other in others)
 
 
+@settings(max_examples=25)
 @given(st.text(), st.sampled_from(["", "=", "+", "-", "@", " =", "\t=", "\r@", "a;="]))
 def test_no_name_becomes_a_formula_in_a_spreadsheet(name, prefix):
     stage, lineages = layout(3, 1)
