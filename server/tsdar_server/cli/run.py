@@ -65,7 +65,9 @@ def _resume(client: Client, inputs: Inputs, out: Path) -> Campaign | None:
         "stop_when_converged",
         "disk_limit",
     } & spec.sampling.model_fields_set
-    change = spec.model_dump(include={"name": True, "model": True, "mechanism": True, "sampling": given})
+    change = spec.model_dump(
+        include={"name": True, "model": True, "mechanism": True, "steering": True, "sampling": given}
+    )
     client.change(campaign.id, CampaignChange.read(change))
     print(f"Resuming the campaign in {out}.")
     return client.resume(campaign.id)
