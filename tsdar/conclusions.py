@@ -19,7 +19,7 @@ MOST_FRAMES, USUAL_FRAMES = 100, 20  # for each pair: verified ones, and any
 # To have converged:
 FEWEST_VERIFIED, FEWEST_CROSSINGS = 20, 5
 WIDEST = 2.0  # the ratio of an interval's ends
-MATTERS = 0.7  # the attention that flat walkers give a pair
+MATTERS = 0.5  # the attention that flat walkers give a pair
 
 MORE = "Extend the budget."
 

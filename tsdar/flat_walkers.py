@@ -111,7 +111,7 @@ class Guide:
             density = (
                 populations[bins] * np.minimum(chance, 1) ** 3 * (chart.cores(WIDE_CORE_LEVELS)[bins] < 0)
             )
-            shots[bins] = attention**2 * density / max(density.sum(), 1e-300) * (top > 1e-200)
+            shots[bins] = attention * density / max(density.sum(), 1e-300) * (top > 1e-200)
         rates = shots / (self.weights * populations) * (populations > 1e-200)
         return rates / max(rates.max(), 1e-300)
 
@@ -129,7 +129,7 @@ def _attention(chart: Chart, capacities: np.ndarray, basins: np.ndarray) -> np.n
         widest = np.maximum(widest, np.minimum(widest[:, via, None], widest[via]))
     shares = np.sqrt(capacities / np.maximum(widest[first, second], capacities))
     heights = np.log(basins[::BINS_PER_LEG].reshape(-1, 2).max(axis=1) / capacities + 1)
-    attention = shares * np.sqrt(heights / heights[shares > 0.5].max()).clip(max=1)
+    attention = shares * (heights / heights[shares > 0.5].max()).clip(max=1)
     return np.where(climbed, np.maximum(attention, LEAST_ATTENTION), UNCLIMBED_ATTENTION)
 
 

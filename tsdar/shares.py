@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from tsdar.errors import InputError
 from tsdar.table import AUTO, Table
 
-USUAL = {"explore": 0.15, "refine": 0.2, "measure": 0.65}
+USUAL = {"explore": 0.1, "refine": 0.2, "measure": 0.7}
 
 VERIFYING = 0.75  # of refining; its seeds get the rest
 # Sampling comes first. A small budget gives it more than its share, since there is nothing to measure until

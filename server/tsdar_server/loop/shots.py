@@ -76,7 +76,7 @@ def launch_trials(
     """Shots for the pair that has had least of what it deserves. `share`, `room` and `usual` are frame intervals."""
     assert survey.pilot is not None
     per_frame, chart = campaigns.schedule_of(campaign).steps_per_frame, survey.chart
-    deserved = np.array(survey.attention or np.ones(len(chart.pairs))) ** 4 * [
+    deserved = np.array(survey.attention or np.ones(len(chart.pairs))) ** 2 * [
         pair in pairs for pair in chart.pairs
     ]
     deserved = np.maximum(deserved / max(deserved.sum(), 1e-30), LEAST_SHARE)
