@@ -10,12 +10,12 @@ import numpy as np
 
 from tsdar.chart import FRAMES_PER_ROUTE, Chart, Pair
 from tsdar.errors import InputError, TooLittleData
-from tsdar.features import Dihedrals, FeatureSet
-from tsdar.findings import Analysis, Findings, FoundFrame, FoundTransitionState, Overview, TrainingSettings
+from tsdar.findings import Analysis, Findings, FoundFrame, FoundTransitionState, TrainingSettings
 from tsdar.fit_result import FitResult
 from tsdar.fitting import fit
 from tsdar.frontier import Frontier
 from tsdar.identity import number_to_keep
+from tsdar.markov_estimates import MarkovEstimates
 from tsdar.markov_round import measure_sample
 from tsdar.microstates import Microstates
 from tsdar.pieces import Piece, Stretch, best_spacing, stratified_sample, stretches
@@ -25,7 +25,6 @@ from tsdar.verification import apart_in_time
 REPORTED_FRAMES = 20  # per transition state
 RANKED_FRAMES = 300  # of which the reported ones are the best that are distinct
 CHARTED_FRAMES = 20_000
-OVERVIEW_FRAMES = 4000
 LATEST_WALKS = 500  # whose frames help to size the microstates
 
 
@@ -60,18 +59,15 @@ def analyse(
     findings, bottoms, chart, ensemble = Findings(notes=notes), None, None, None
     if result:
         passes = _passes(result, trajectories, frontier.microstates)
-        findings = _findings(result, sample, passes, spacing, notes)
         bottoms = _features_at(trajectories, result.representatives())
         chart = _chart(frontier, trajectories, bottoms, passes, rng)
-        findings.estimates, ensemble = measure_sample(
-            result, sample, settings.ancestry, spacing * settings.frame_interval_ps, rng
-        )
-    overview = _overview(frontier, trajectories, settings.features, rng)
+        interval_ps = spacing * settings.frame_interval_ps
+        markov, ensemble = measure_sample(result, sample, settings.ancestry, interval_ps, rng)
+        findings = _findings(result, markov, sample, passes, spacing, notes)
     keys = [piece.key for piece in pieces]
     analysis = Analysis(
         frontier=frontier,
         findings=findings,
-        overview=overview,
         sample=keys,
         bottoms=bottoms,
         chart=chart,
@@ -169,7 +165,12 @@ def _passes(
 
 
 def _findings(
-    result: FitResult, sample: list[Stretch], passes: dict[Pair, np.ndarray], spacing: int, notes: list[str]
+    result: FitResult,
+    markov: MarkovEstimates,
+    sample: list[Stretch],
+    passes: dict[Pair, np.ndarray],
+    spacing: int,
+    notes: list[str],
 ) -> Findings:
     scores = result.ood_scores
 
@@ -183,7 +184,8 @@ def _findings(
         dispersion_curve=result.dispersion_curve,
         lag=result.lag * spacing,
         notes=[*notes, *result.notes],
-        states=[found(*row) for row in result.representatives().tolist()],
+        estimates=markov.estimates,
+        states=[found(*row) for row in markov.bottoms.tolist()],
         transition_states=[
             FoundTransitionState(between=pair, frames=_distinct([found(*row) for row in rows.tolist()]))
             for pair, rows in passes.items()
@@ -220,33 +222,3 @@ def _chart(
     stride = -(-sum(map(len, trajectories)) // CHARTED_FRAMES)
     frames = np.concatenate([each[index % stride :: stride] for index, each in enumerate(trajectories)])
     return Chart.draw(frontier.saved_model, bottoms, frames, ridges)
-
-
-def _overview(
-    frontier: Frontier,
-    trajectories: list[np.ndarray],
-    definition: FeatureSet | None,
-    rng: np.random.Generator,
-) -> Overview:
-    share = OVERVIEW_FRAMES / sum(map(len, trajectories))
-    shown = [frames[rng.random(len(frames)) < share] for frames in trajectories]
-    if (pool := frontier.candidates) is not None:
-        shown.append(pool.features)
-    features = np.concatenate(shown)
-
-    match definition.groups if definition else []:
-        case [Dihedrals(labels=[_, _] as angles)]:
-            coordinates = np.degrees(np.arctan2(features[:, ::2], features[:, 1::2]))
-            names = [f"{angle} (°)" for angle in angles]
-        case _ if features.shape[1] <= 2:
-            coordinates, names = features, definition.names if definition else ["feature 1", "feature 2"]
-        case _:
-            coordinates = frontier.microstates.project(features)[:, :2]
-            names = ["slow component 1", "slow component 2"]
-    scores = frontier.model.score(features) if frontier.model else None
-    return Overview(
-        coordinates=coordinates,
-        names=names,
-        ood=scores.ood if scores else np.zeros(len(features)),
-        embeddings=scores.embeddings if scores else None,
-    )

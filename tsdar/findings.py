@@ -48,19 +48,9 @@ class Findings(BaseModel):
     estimates: Estimates | None = None  # by a Markov model
 
 
-class Overview(Record):
-    """A few thousand frames, for pictures. Rare frames are over-represented."""
-
-    coordinates: np.ndarray  # (n, 1 or 2): the features, or their two leading slow components
-    names: list[str]
-    ood: np.ndarray
-    embeddings: np.ndarray | None
-
-
 class Analysis(Record):
     frontier: Frontier
     findings: Findings
-    overview: Overview
     sample: list[FrameId]  # the keys of the pieces that it trained on
     ensemble: Ensemble | None = None
     bottoms: np.ndarray | None = None  # (states, features)

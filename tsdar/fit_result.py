@@ -43,6 +43,15 @@ class FitResult:
         return self.model.ood_threshold
 
     @property
+    def trajectories(self) -> Trajectories:
+        return self._data
+
+    @property
+    def scores(self) -> Scores:
+        """Of every frame, with the trajectories laid end to end."""
+        return self._scores
+
+    @property
     def states(self) -> list[np.ndarray]:
         return self._data.split(self._scores.states)
 

@@ -41,7 +41,7 @@ class MarkovData:
     @classmethod
     def of(cls, result: FitResult, unbiased: np.ndarray, rng: np.random.Generator) -> "MarkovData":
         """`unbiased` has a row per trajectory, and is not all false."""
-        data = result._data
+        data = result.trajectories
         lengths = data.lengths * unbiased
         stride = min(-(-lengths.sum() // THINNED_FRAMES), _typical(lengths) // FEWEST_FRAMES_PER_TRAJECTORY)
         stride = max(int(stride), 1)
@@ -56,7 +56,7 @@ class MarkovData:
         points = everywhere[frames]
         cells = cluster(points, int(np.clip(len(frames) // FRAMES_PER_MICROSTATE, 10, MICROSTATES)), rng)
         votes = np.zeros((len(cells.centres), result.n_states + 1))
-        np.add.at(votes, (cells.labels, settled_states(result._scores, result.ood_threshold)[frames] + 1), 1)
+        np.add.at(votes, (cells.labels, settled_states(result.scores, result.ood_threshold)[frames] + 1), 1)
         return cls(
             frames=frames,
             stride=stride,
@@ -154,12 +154,12 @@ def _typical(lengths: np.ndarray) -> int:
 
 def _kinetic_map(result: FitResult) -> np.ndarray:
     """The slowest linear components, each in units of its motion in one lag, and the network's embedding."""
-    model, trajectories = result.model, result._data
+    model, trajectories = result.model, result.trajectories
     matrix = model.projection[:, :MAX_KINETIC_COMPONENTS]
     components = np.concatenate([project(chunk, model.mean, matrix) for chunk in trajectories.chunks()])
     pairs = trajectories.pairs(result.lag).thinned(20_000)
     change = np.mean((components[pairs.ends] - components[pairs.starts]) ** 2, axis=0)
     memory = np.clip(1 - change / (2 * components.var(axis=0) + 1e-30), 0.1, 0.999)
     scales = memory / np.sqrt(1 - memory**2)
-    embeddings = result._scores.embeddings * scales.max() * EMBEDDING_WEIGHT
+    embeddings = result.scores.embeddings * scales.max() * EMBEDDING_WEIGHT
     return np.hstack([components * scales, embeddings]).astype(np.float32)

@@ -59,7 +59,7 @@ def estimate_kinetics(
         raise InputError(f"frame_interval must be positive, not {frame_interval}.")
     if origin not in ("equilibrium", "seeded", "biased"):
         raise InputError(f'origin is "equilibrium", "seeded" or "biased", not {origin!r}.')
-    lengths = result._data.lengths
+    lengths = result.trajectories.lengths
     everything = list(range(len(lengths)))
     ancestry = Ancestry(
         parents=_checked_parents([None] * len(lengths) if parents is None else parents, lengths),
@@ -141,7 +141,7 @@ def estimate(
     lineages, bottoms = _lineages(result, data, ladder.groups), result.representatives()
     if not _weights_hold(list(odds.values())):
         return MarkovEstimates(estimates, lineages, bottoms)
-    bottoms[states] = result._data.locate(data.frames[list(deepest.values())])
+    bottoms[states] = result.trajectories.locate(data.frames[list(deepest.values())])
     return MarkovEstimates(estimates, lineages, bottoms, weights)
 
 
@@ -224,13 +224,13 @@ def _frame_weights(result: FitResult, ladder: Ladder) -> np.ndarray:
     weighted, data = ladder.chosen.model.reweighting, ladder.data
     path = np.arange(ladder.chosen.model.lag * data.stride + 1)
     frames = data.frames[weighted.pairs.starts][:, None] + path
-    weights = np.bincount(frames.ravel(), np.repeat(weighted.weights, len(path)), len(result._data))
+    weights = np.bincount(frames.ravel(), np.repeat(weighted.weights, len(path)), len(result.trajectories))
     return weights / weights.sum()
 
 
 def _lineages(result: FitResult, data: MarkovData, groups: Groups) -> np.ndarray:
     """A frame that the model passed over goes with the one before it, and a trajectory by itself."""
-    owners = result._data.owners
+    owners = result.trajectories.owners
     before = np.maximum(np.searchsorted(data.frames, np.arange(len(owners)), side="right") - 1, 0)
     lineages = groups.lineages[data.blocks[before]]
     return np.where(data.owners[before] == owners, lineages, groups.lineages.max() + 1 + owners)

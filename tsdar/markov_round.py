@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tsdar.estimates import Ensemble, Estimates
+from tsdar.estimates import Ensemble
 from tsdar.fit_result import FitResult
 from tsdar.lineages import Ancestry, Sources
 from tsdar.markov_estimates import MarkovEstimates, estimate
@@ -14,7 +14,7 @@ LABEL_BYTES = 56  # of a frame, beside its features
 
 def measure_sample(
     result: FitResult, sample: list[Stretch], ancestry: Ancestry, interval_ps: float, rng: np.random.Generator
-) -> tuple[Estimates, Ensemble]:
+) -> tuple[MarkovEstimates, Ensemble]:
     """`result` was fitted to the features of `sample`, whose rows are `interval_ps` apart."""
     firsts = [stretch.pieces[0] for stretch in sample]
     sources = Sources(
@@ -27,13 +27,13 @@ def measure_sample(
         ancestry=ancestry,
     )
     markov = estimate(result, sources, interval_ps, rng)
-    return markov.estimates, _ensemble(result, sources, markov, rng)
+    return markov, _ensemble(result, sources, markov, rng)
 
 
 def _ensemble(
     result: FitResult, sources: Sources, markov: MarkovEstimates, rng: np.random.Generator
 ) -> Ensemble:
-    data, states = result._data, result._scores.states
+    data, states = result.trajectories, result.scores.states
     on_barrier = np.full((len(data), 2), -1)
     strata = states.copy()
     barriers = result.transition_states(threshold=result.ood_threshold)

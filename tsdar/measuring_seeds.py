@@ -5,6 +5,7 @@ import numpy as np
 from tsdar.frontier import Frontier
 from tsdar.policies import Seed, least_counts, seed_of
 
+REASON = "measure: a stage of the route"
 STAGES = 12  # of a route, from the middle of one state to that of the other
 RARITY_POWER = 4
 FEWEST_SEGMENTS = 400
@@ -47,9 +48,7 @@ def along_routes(frontier: Frontier, count: int, rng: np.random.Generator) -> li
         rows = np.flatnonzero(pool.cells == cell)
         # The newest frames, and not those of highest score, which lie at the microstate's uphill edge.
         row = rng.choice(rows[-2:])
-        seeds.append(
-            seed_of(frontier, pool, row, f"measure: a stage of the route between states {i} and {j}")
-        )
+        seeds.append(seed_of(frontier, pool, row, f"{REASON} between states {i} and {j}"))
     return seeds
 
 

@@ -30,7 +30,8 @@ from tsdar_server.db.tables import CampaignRow, RoundRow, SegmentRow
 from tsdar_server.loop import rounds, steering, surveys
 
 NO_TEMPERATURE = (
-    "Barriers are null in kJ/mol because the temperature is not known. Give dynamics.temperature."
+    "Barriers are null in kJ/mol because the temperature is not known. Give dynamics.temperature "
+    "(--temperature of tsdar analyze)."
 )
 
 

@@ -6,11 +6,17 @@ Otherwise its estimates would stop improving once the campaign had outgrown that
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from tsdar.measuring_seeds import REASON
 from tsdar.pieces import FrameId
 from tsdar_server.db import pieces
 from tsdar_server.db.tables import CampaignRow, PieceRow, SegmentRow
 
 RECALLED_FRAMES = 1_500_000  # what the Markov model can use of short segments
+
+
+def is_measured_by_segments(session: Session, campaign: CampaignRow) -> bool:
+    measuring = select(SegmentRow.number).filter_by(campaign_id=campaign.id, kind="sampling")
+    return session.scalar(measuring.where(SegmentRow.reason.startswith(REASON)).limit(1)) is not None
 
 
 def recalled(session: Session, campaign: CampaignRow, through: int, frames: int) -> list[FrameId]:

@@ -14,7 +14,7 @@ from tsdar.trained_model import TrainedModel
 from tsdar_server import campaigns, systems
 from tsdar_server.db import blobs, pieces
 from tsdar_server.db.tables import CampaignRow, RoundRow, TaskRow
-from tsdar_server.loop import lineage
+from tsdar_server.loop import lineage, recall
 from tsdar_server.loop.ancestry import ancestry
 from tsdar_server.loop.pace import Pace
 from tsdar_worker.messages import AnalyseOrder, Failure
@@ -113,7 +113,7 @@ def ends_head_start(session: Session, campaign: CampaignRow) -> bool:
 
 def _surprised(session: Session, campaign: CampaignRow, frontier: Frontier) -> bool:
     """Whether frames have piled up in a microstate that was empty, or nearly, at the last round: a new basin."""
-    now, before = frontier.microstates.visits, np.ones(len(frontier.microstates.visits))
+    now, before = frontier.microstates.trained_visits, np.ones(len(frontier.microstates.visits))
     with suppress(LookupError):
         seen = np.frombuffer(blobs.get(session, campaign.id, "visits"))
         before[: len(seen)] += seen
@@ -136,6 +136,8 @@ def start(session: Session, campaign: CampaignRow, delay: int) -> None:
         first_segment=campaign.segments + delay,
     )
     details = {"round": new.number, "measured_from": _measured_from(session, campaign)}
+    # Where no slot goes on simulating meanwhile, the round is the last, or follows a change of the model.
+    details["recalling"] = delay == 0 and recall.is_measured_by_segments(session, campaign)
     session.add_all([new, TaskRow(kind="analyse", campaign=campaign, details=details)])
 
 
@@ -163,16 +165,21 @@ def order(session: Session, task: TaskRow, campaign: CampaignRow) -> AnalyseOrde
         previous = None
     new = pieces.finished(campaign.id, range(previous.through + 1 if previous else 0, this.through + 1))
     spec = campaigns.spec_of(campaign)
+    recalling = task.details.get("recalling", False)
+    max_frames = _sample_frames(campaign, recalling)
     return AnalyseOrder(
         campaign_id=campaign.id,
         model_version=this.model_version,
         previous_blob=_blob(previous.number) if previous else None,
         new=[tuple(key) for key in session.execute(new)],
+        recalled=recall.recalled(session, campaign, previous.through, max_frames)
+        if recalling and previous
+        else [],
         settings=TrainingSettings(
             features=campaigns.features_of(campaign),
             lag=campaigns.lag_frames(campaign),
             n_states=spec.model.n_states,
-            max_frames=_sample_frames(campaign),
+            max_frames=max_frames,
             random_seed=int(
                 np.random.default_rng([spec.sampling.random_seed or 0, this.number, 1]).integers(2**31)
             ),
@@ -198,7 +205,7 @@ def commit(session: Session, task: TaskRow, campaign: CampaignRow, result: bytes
             barrier.crossings = len(set(origins))
     this.findings = found.model_dump(mode="json")
     blobs.replace(
-        session, campaign.id, "visits", analysed.frontier.microstates.visits.astype(float).tobytes()
+        session, campaign.id, "visits", analysed.frontier.microstates.trained_visits.astype(float).tobytes()
     )
     this.seconds, this.finished_at = task.seconds, task.finished_at
     blobs.put(session, campaign.id, _blob(this.number), result)
@@ -210,10 +217,12 @@ def abandon(session: Session, task: TaskRow, campaign: CampaignRow, failure: Fai
     campaigns.fail(campaign, failure)
 
 
-def _sample_frames(campaign: CampaignRow) -> int:
+def _sample_frames(campaign: CampaignRow, recalling: bool = False) -> int:
     frame_bytes = 4 * (campaign.feature_count or 1)
     if campaigns.spec_of(campaign).sampling.budget == 0:
         return ANALYSIS_ONLY_BYTES // frame_bytes
+    if recalling:
+        return min(recall.RECALLED_FRAMES, ANALYSIS_ONLY_BYTES // frame_bytes)
     return min(SAMPLE_FRAMES, SAMPLE_BYTES // frame_bytes)
 
 
