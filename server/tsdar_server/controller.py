@@ -23,8 +23,9 @@ from tsdar_worker.messages import Failure
 
 IDLE_S = 1.0
 BREATH_PER_SLOT_S = 1e-4  # between passes, so that a large cluster's results are dealt with a few at a time
+TURN_S = 0.05  # for which one campaign may keep other writers waiting
 SLOTS_RETURN_WITHIN_S = 30  # as they do after a crash
-SILENT_S = 60
+SILENT_S = 30
 NO_SLOTS = "No worker is connected. Start one with 'tsdar worker'."
 
 logger = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ class Controller:
         self._cluster_fault: str | None = None
         self._slots_missed_at = 0.0
         self._capacity = 0
+        self._behind = False
         self._woken = threading.Event()
         self._stopping = threading.Event()
 
@@ -66,13 +68,9 @@ class Controller:
         held = [assignment.slot for assignment in assignments if assignment.task.campaign_id == campaign_id]
         if not held and len(assignments) >= len(workers):
             return "Every slot is busy with other work. It gets its share as they come free."
-        latest = time.time() - SILENT_S
-        if silent := [
-            workers[slot] for slot in held if slot in workers and workers[slot]["last_seen"] < latest
-        ]:
-            return (
-                f"Slot {silent[0]['name']} has not answered for {time.time() - silent[0]['last_seen']:.0f} s."
-            )
+        for slot in filter(None, map(workers.get, held)):
+            if (silent_s := time.time() - slot["last_seen"]) > SILENT_S:
+                return f"Slot {slot['name']} has not answered for {silent_s:.0f} s."
         return None
 
     def wake(self, *_: object) -> None:
@@ -101,6 +99,7 @@ class Controller:
     def _reconcile_until_stopped(self) -> None:
         while not self._stopping.is_set():
             self._woken.clear()
+            self._behind = False
             self.dispatcher.take_stock()
             self._watch_slots()
             try:
@@ -113,8 +112,9 @@ class Controller:
                 self.database.note_outage(error)
             except Exception:
                 logger.exception("The controller will try again")
-            time.sleep(BREATH_PER_SLOT_S * len(self.workers))
-            self._woken.wait(IDLE_S)
+            if not self._behind:
+                time.sleep(BREATH_PER_SLOT_S * len(self.workers))
+                self._woken.wait(IDLE_S)
 
     def _watch_slots(self) -> None:
         """A slot that is only being restarted still counts, so that the same work is planned as without the crash."""
@@ -137,12 +137,11 @@ class Controller:
             del setbacks[0]  # only now, or one that cannot be recorded would be forgotten
 
     def _advance_campaigns(self) -> None:
-        capacity = Capacity(max(self._capacity, 1), self.started_at)
         with self.database.read() as session:
             running = session.scalars(select(CampaignRow.id).filter_by(status="running")).all()
         for campaign_id in running:
             try:
-                self._advance(campaign_id, capacity)
+                self._advance(campaign_id)
             except OperationalError:
                 raise
             except OSError as error:  # frames are decoded through a file
@@ -156,11 +155,13 @@ class Controller:
                         campaigns.find(session, campaign_id), Failure(message=message, bad_input=bad_input)
                     )
 
-    def _advance(self, campaign_id: str, capacity: Capacity) -> None:
+    def _advance(self, campaign_id: str) -> None:
         try:
             with self.database.write() as session:
                 if (campaign := session.get(CampaignRow, campaign_id)) and campaign.status == "running":
+                    capacity = Capacity(max(self._capacity, 1), self.started_at, time.monotonic() + TURN_S)
                     advance(session, campaign, capacity, self.frontiers)
+                    self._behind |= time.monotonic() > capacity.until
         except Exception:
             self.frontiers = Frontiers()  # it may hold results whose taking in was rolled back
             raise
@@ -187,4 +188,4 @@ class Controller:
             wanted.add(task_id)
         self.dispatcher.keep_only(wanted)
         self.dispatcher.send(due)
-        return len(wanted) - len(self.dispatcher.assignments)
+        return sum(task.id not in self.dispatcher.assignments for task in due)

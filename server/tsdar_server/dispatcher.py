@@ -8,13 +8,14 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from distributed import Client, Future, fire_and_forget
+from distributed import Client, Future, KilledWorker, fire_and_forget
 
 from tsdar_server.sharing import Due, Sharing
 from tsdar_worker.link import ORDER_WAIT_S
+from tsdar_worker.messages import Failure
 from tsdar_worker.setbacks import Setback, TaskFailed
 from tsdar_worker.slot import run_task
 
@@ -31,7 +32,6 @@ class Assignment:
     task: Due
     slot: str
     future: Future
-    since: float = field(default_factory=time.time)
 
 
 @dataclass(frozen=True)
@@ -72,16 +72,21 @@ class Dispatcher:
         """Free the slots whose attempts have ended. A task that succeeded has committed its result by then."""
         if time.monotonic() > self._census_due:
             self._count_slots()
-        for assignment in [
-            assignment for assignment in self.assignments.values() if assignment.future.done()
-        ]:
-            del self.assignments[assignment.task.id]
-            error = assignment.future.exception() if assignment.future.status == "error" else None
-            if isinstance(error, TaskFailed):
-                self._note(Setback.unpack(error.args[0]), assignment.slot)
-            elif error is not None:
-                self._lose(assignment)
-                self._count_slots()
+        for assignment in [each for each in self.assignments.values() if each.future.done()]:
+            self.assignments.pop(assignment.task.id, None)
+            match assignment.future.exception() if assignment.future.status == "error" else None:
+                case None:
+                    self.troubles.pop(assignment.slot, None)
+                case TaskFailed(args=[packed]):
+                    self._note(Setback.unpack(packed), assignment.slot)
+                case KilledWorker():
+                    self._lose(assignment)
+                    self._count_slots()
+                case error:
+                    failure = Failure(message=f"{type(error).__name__}: {error}")
+                    self._note(
+                        Setback(task_id=assignment.task.id, cause="error", failure=failure), assignment.slot
+                    )
 
     def keep_only(self, wanted: set[str]) -> None:
         for task_id in self.assignments.keys() - wanted:

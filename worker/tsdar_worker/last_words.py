@@ -33,8 +33,12 @@ def die_after(seconds: float) -> None:
     faulthandler.dump_traceback_later(seconds, exit=True, file=_file or sys.stderr)
 
 
-def end() -> None:
+def spare() -> None:
     faulthandler.cancel_dump_traceback_later()
+
+
+def end() -> None:
+    spare()
     if _file is not None:
         os.ftruncate(_file, 0)
 

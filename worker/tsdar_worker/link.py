@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -38,7 +39,7 @@ class _Away(Exception):
 @dataclass(frozen=True)
 class Link:
     contact: Contact
-    while_away: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)
+    around_calls: Callable[[], AbstractContextManager] = field(default=nullcontext, compare=False)
 
     def order(self, task_id: str) -> bytes:
         return self.request("GET", f"/tasks/{task_id}", wait_s=ORDER_WAIT_S)
@@ -86,13 +87,13 @@ class Link:
         deadline, pause_s = time.monotonic() + wait_s, FIRST_PAUSE_S
         while True:
             try:
-                return attempt()
+                with self.around_calls():
+                    return attempt()
             except (httpx.TransportError, _Away) as error:
                 if time.monotonic() > deadline:
                     raise SlotUnfit(
                         f"It gets no order from the controller at {self.contact.url}: {error}"
                     ) from None
-            self.while_away()
             time.sleep(pause_s)
             pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
 

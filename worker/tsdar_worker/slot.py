@@ -5,7 +5,8 @@ import errno
 import gc
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib import import_module
@@ -63,7 +64,7 @@ def run_task(kind: TaskKind, task_id: str, hangs: int) -> None:
     """Raises only TaskFailed, so that the controller need not import what failed."""
     began, worker = time.monotonic(), get_worker()
     watch = _Watch(worker, DYNAMICS_SILENCE_S if kind in DYNAMICS else OTHER_SILENCE_S, hangs)
-    link = Link(contact(), watch.check)
+    link = Link(contact(), watch.calling)
     try:
         last_words.begin(task_id)
         watch.pulse()
@@ -119,11 +120,24 @@ class _Watch:
         self._extra_s = max(self._extra_s, seconds)
         self.check()
 
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        """A slow controller is not a hung task, and a request has its own timeout."""
+        self.check()
+        last_words.spare()
+        try:
+            yield
+        finally:
+            self._set_deadline()
+
     def check(self) -> None:
-        last_words.die_after((self._silence_s + self._extra_s) * self._leniency)
+        self._set_deadline()
         task = self._worker.state.tasks.get(self._key)
         if (task is None or task.state == "cancelled") and not self._leaving():
             raise Withdrawn
+
+    def _set_deadline(self) -> None:
+        last_words.die_after((self._silence_s + self._extra_s) * self._leniency)
 
     def _leaving(self) -> bool:
         return self._worker.status.name.startswith("clos")

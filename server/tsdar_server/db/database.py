@@ -11,7 +11,14 @@ from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy import URL, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DatabaseError, OperationalError
+from sqlalchemy.exc import (
+    ArgumentError,
+    DatabaseError,
+    DBAPIError,
+    InterfaceError,
+    InternalError,
+    OperationalError,
+)
 from sqlalchemy.orm import Session
 
 from tsdar.errors import InputError
@@ -42,7 +49,7 @@ class Database:
         self.outage = Outage()
         self._writer = threading.Lock()
         with ExitStack() as stack:
-            self.engine = self._writing = stack.enter_context(_engine(url, max_overflow=60))
+            self.engine = self._writing = stack.enter_context(_engine(url, pool_size=15, max_overflow=50))
             if sole and embedded:
                 stack.enter_context(claim_file(url))
             elif sole:
@@ -67,11 +74,12 @@ class Database:
         try:
             with self._writer, Session(self._writing, expire_on_commit=False) as session, session.begin():
                 yield session
-        except OperationalError as error:
+        except (OperationalError, InterfaceError, InternalError) as error:
+            # A closed connection and a read-only server are outages too, and no fault of what was being written.
             self.note_outage(error)
-            raise
+            raise OperationalError(None, None, error.orig or error) from error
 
-    def note_outage(self, error: OperationalError) -> None:
+    def note_outage(self, error: DBAPIError) -> None:
         cause = str(error.orig).partition("\n")[0]
         advice = " Is its disk full?" if re.search("disk|space", cause) else ""
         self.outage.note(f"The database cannot be written ({cause}).{advice}")

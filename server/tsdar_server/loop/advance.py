@@ -4,6 +4,7 @@ Results are taken in one at a time, in the order in which they were asked for, a
 from those taken so far. So a random seed repeats a run, whichever slot finishes first.
 """
 
+import math
 import time
 from dataclasses import dataclass
 
@@ -18,12 +19,16 @@ from tsdar_server.loop.pace import Pace, pace_of
 from tsdar_worker.messages import DYNAMICS
 
 OVERDUE_S = 30
+OVERDUE_SLOT_S = 1000  # in a large cluster, waiting costs more than repeating a run is worth
 
 
 @dataclass(frozen=True)
 class Capacity:
     slots: int
     since: float  # when this controller started
+    until: float = (
+        math.inf
+    )  # on the monotonic clock: the rest is left for the next call, so that uploads get a turn
 
 
 def advance(session: Session, campaign: CampaignRow, capacity: Capacity, frontiers: Frontiers) -> None:
@@ -34,12 +39,12 @@ def advance(session: Session, campaign: CampaignRow, capacity: Capacity, frontie
     if rounds.outdated(session, campaign):
         rounds.start(session, campaign, delay=0)
 
-    while _keep_slots_fed(session, campaign, pace, frontiers):
+    while _keep_slots_fed(session, campaign, pace, frontiers, capacity.until):
         if session.scalar(_awaited(campaign).limit(1)) is None:
             if _conclude(session, campaign, pace):
                 return
             continue
-        if (result := _next_result(session, campaign, capacity.since)) is None:
+        if (result := _next_result(session, campaign, capacity)) is None:
             return
         campaign.taken += 1
         result.position = campaign.taken
@@ -54,10 +59,14 @@ def advance(session: Session, campaign: CampaignRow, capacity: Capacity, frontie
         if pace and rounds.due(session, campaign, pace, frontiers.current(session, campaign)):
             awaited = rounds.ends_head_start(session, campaign)
             rounds.start(session, campaign, delay=0 if awaited else pace.analysis_delay(campaign.segments))
+        if time.monotonic() > capacity.until:
+            return
 
 
-def _keep_slots_fed(session: Session, campaign: CampaignRow, pace: Pace | None, frontiers: Frontiers) -> bool:
-    """Launch tasks until enough are under way. False if the next must wait for its round's analysis."""
+def _keep_slots_fed(
+    session: Session, campaign: CampaignRow, pace: Pace | None, frontiers: Frontiers, until: float
+) -> bool:
+    """Launch tasks until enough are under way. False if time is up, or the next must wait for its round's analysis."""
     if pace is None:
         return True
     counted = (
@@ -72,6 +81,8 @@ def _keep_slots_fed(session: Session, campaign: CampaignRow, pace: Pace | None, 
         ):
             break
         under_way += 1
+        if time.monotonic() > until:
+            return False
     return True
 
 
@@ -81,13 +92,14 @@ def _awaited(campaign: CampaignRow) -> Select:
     return query.where(TaskRow.first_segment.is_not(None)).order_by(TaskRow.first_segment)
 
 
-def _next_result(session: Session, campaign: CampaignRow, since: float) -> TaskRow | None:
+def _next_result(session: Session, campaign: CampaignRow, capacity: Capacity) -> TaskRow | None:
     """The oldest task, if it has ended. One that is overdue is passed over, and no one waits for an import."""
     awaited = _awaited(campaign).limit(1)
     if (ended := session.scalar(awaited.where(TaskRow.finished_at.is_not(None)))) is None:
         return None
     before_it = awaited.where(TaskRow.kind.in_(DYNAMICS), TaskRow.first_segment < ended.first_segment)
-    overdue = time.time() > max(ended.finished_at, since) + OVERDUE_S
+    patience_s = min(OVERDUE_S, OVERDUE_SLOT_S / capacity.slots)
+    overdue = time.time() > max(ended.finished_at, capacity.since) + patience_s
     return ended if overdue or session.scalar(before_it) is None else None
 
 

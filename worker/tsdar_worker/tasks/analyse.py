@@ -57,7 +57,9 @@ def run(job: "Job", packed_order: bytes) -> Analysis:
 
     analysis, _samples[cache_key] = analyse(
         new=_Stream(job, order.campaign_id, order.new, alive),
-        kept=_Stream(job, order.campaign_id, sorted(previous.sample) if previous else [], alive),
+        kept=_Stream(
+            job, order.campaign_id, sorted({*previous.sample, *order.recalled}) if previous else [], alive
+        ),
         earlier=previous,
         settings=order.settings,
     )
