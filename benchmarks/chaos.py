@@ -26,9 +26,8 @@ def main():
             random_seed=options.random_seed,
         )
     campaigns = len({campaign for campaign, _ in chaos.finished})
-    print(
-        f"{options.kills} kills: all {campaigns} campaigns finished; none of {len(chaos.finished):,} segments lost or doubled"
-    )
+    print(f"{options.kills} kills: all {campaigns} campaigns finished")
+    print(f"None of their {len(chaos.finished):,} segments was lost or doubled")
     for victim, seconds in sorted(chaos.resumed_s.items()):
         middle, worst = statistics.median(seconds), max(seconds)
         print(

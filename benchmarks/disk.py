@@ -11,8 +11,8 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
-from sqlalchemy import text
 
+from benchmarks.database_size import database_size
 from tests.server.processes import running_postgres
 from tsdar.plan import plan_dynamics, plan_schedule
 from tsdar.spec import CampaignSpec
@@ -56,22 +56,16 @@ def tiled(prepared, xyz):
 def growth(url, segment):
     """The bytes that a database takes for each such segment."""
     with closing(Database(url)) as database:
-        embedded = database.engine.name == "sqlite"
-        size = (
-            "page_count * page_size FROM pragma_page_count, pragma_page_size"
-            if embedded
-            else "pg_database_size(current_database())"
-        )
         with database.write() as session:
             session.add(CampaignRow(id="c", spec={}))
             session.flush()
-            before = session.scalar(text(f"SELECT {size}"))
+            before = database_size(session)
             for number in range(SEGMENTS):
                 session.add_all(
                     pieces.row_of("c", piece.model_copy(update={"segment": number})) for piece in segment
                 )
         with database.read() as session:
-            return (session.scalar(text(f"SELECT {size}")) - before) / SEGMENTS
+            return (database_size(session) - before) / SEGMENTS
 
 
 def main():
@@ -92,10 +86,10 @@ def main():
     topology, xyz = tiled(prepared, np.array([frame.positions for frame in frames]))
     features = features.model_copy(update={"solute_atoms": len(topology.solute)})
     boxes = np.array([frame.box for frame in frames], np.float32)
+    print(f"From {traits.atoms:,} atoms to {ATOMS:,}, of which {len(topology.solute):,} are solute")
     print(
-        f"From {traits.atoms:,} atoms to {ATOMS:,}, of which {len(topology.solute):,} are solute; {len(features.names)} features"
+        f"A frame every {schedule.frame_interval_ps:g} ps, and {len(frames)} to a segment; {len(features.names)} features"
     )
-    print(f"A frame every {schedule.frame_interval_ps:g} ps, and {len(frames)} to a segment")
 
     segments = schedule.budget_frames / schedule.frames_per_segment
     print(f"Every frame in full, as XTC: {len(xtc.encode(xyz, boxes)) * segments / 1e9:,.0f} GB")
@@ -106,16 +100,13 @@ def main():
             segment = [recorder.record((0, at), xyz[at : at + most], boxes[at : at + most]) for at in starts]
             stored = sum(len(piece.solute) + len(piece.whole or b"") for piece in segment)
             described = sum(len(piece.features) for piece in segment)
-            print(
-                f"If {case} meets a transition state ({sum(len(piece.whole_frames) for piece in segment)} whole frames each):"
-            )
-            for name, url in (
-                ("SQLite", f"sqlite:///{folder}/{case}"),
-                ("PostgreSQL", postgres.new_database()),
-            ):
+            print(f"If {case} meets a transition state:")
+            urls = {"SQLite": f"sqlite:///{folder}/{case}", "PostgreSQL": postgres.new_database()}
+            for name, url in urls.items():
                 taken = growth(url, segment)
+                ratio = (taken - described) / stored
                 print(
-                    f"  {name:10} {taken * segments / 1e9:4.0f} GB; less the features, {(taken - described) / stored:.2f} times the XTC"
+                    f"  {name:10} {taken * segments / 1e9:4.0f} GB, {ratio:.2f} times the XTC plus features"
                 )
 
 

@@ -7,7 +7,7 @@ from sqlalchemy import insert, select
 
 from tsdar_server import campaigns
 from tsdar_server.db import blobs, pieces
-from tsdar_server.db.tables import CampaignRow, PieceRow, RoundRow, SegmentRow, TaskRow, new_id
+from tsdar_server.db.tables import BlobRow, CampaignRow, PieceRow, RoundRow, SegmentRow, TaskRow, new_id
 from tsdar_server.loop import rounds
 
 BUNDLE, BUNDLES_PER_ROUND = 25, 40
@@ -20,9 +20,13 @@ def grow(database, recording, segments):
     with database.read() as session:
         campaign = session.scalars(select(CampaignRow)).one()
         last = rounds.latest(session, campaign, finished=True)
-        analysis, model = (
-            blobs.get(session, campaign.id, f"{name}-{last.number}") for name in ("analysis", "model")
+        of_round = (
+            select(BlobRow.name).filter_by(owner=campaign.id).where(BlobRow.name.endswith(f"-{last.number}"))
         )
+        repeated = {
+            name.partition("-")[0]: blobs.get(session, campaign.id, name)
+            for name in session.scalars(of_round).all()
+        }
     while campaign.segments < segments:
         with database.write() as session:
             campaign = campaigns.find(session, campaign.id)
@@ -43,8 +47,8 @@ def grow(database, recording, segments):
                     **{name: getattr(last, name) for name in ("model_version", "findings", "seconds")},
                 )
             )
-            blobs.put(session, campaign.id, f"analysis-{campaign.round}", analysis)
-            blobs.put(session, campaign.id, f"model-{campaign.round}", model)
+            for name, data in repeated.items():
+                blobs.put(session, campaign.id, f"{name}-{campaign.round}", data)
     with database.write() as session:
         campaign = campaigns.find(session, campaign.id)
         campaign.piece_bytes = pieces.size(session, campaign.id)

@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 from sqlalchemy import text
 
+from benchmarks.database_size import database_size
 from benchmarks.large_campaign import grow
 from benchmarks.recorded_slots import Recording
 from tests.server.processes import TSDAR, Cluster, family, running_postgres, wait_for
@@ -37,6 +38,7 @@ random_seed = 1
 shares = {explore = 1}
 """
 MONITORING = ("", "/rounds", "/segments?cursor=5000", "/seeds?count=10")
+SEGMENT_S = 60  # the slots also join over this long, and so do not all finish at once
 ROUNDS = 3  # the first fills the training sample, and the others are measured
 
 
@@ -80,14 +82,14 @@ def peak_mb(pid):
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
-def many_slots(recorded, postgres, slots, seconds, segment_s=60):
-    with service(postgres.new_database(), recorded, slots, segment_s, segment_s) as (cluster, tasks):
+def many_slots(recorded, postgres, slots, seconds):
+    with service(postgres.new_database(), recorded, slots, SEGMENT_S, SEGMENT_S) as (cluster, tasks):
         system = cluster.api.system([EXAMPLE / "alanine-dipeptide.pdb"], json.dumps(SYSTEM))
         sampling = {"frame_interval": "100 ps", "segment_length": "10 ns", "shares": {"explore": 1}}
         campaign = cluster.api.start(system, "10000000 ns", sampling=sampling)
         cluster.wait_for_slots(slots)
         cluster.api.until(campaign, lambda answer: answer["rounds"] >= 2 or answer["error"])
-        time.sleep(segment_s / 2)
+        time.sleep(SEGMENT_S / 2)
         pids = {name: cluster.processes[name].pid for name in ("controller", "scheduler")}
         pids["database"] = postgres.process.pid
         began, before = time.time(), {name: cpu_s(pid) for name, pid in pids.items()}
@@ -103,12 +105,10 @@ def many_slots(recorded, postgres, slots, seconds, segment_s=60):
         )
         print(f"  slots busy  {busy / slots / (ended - began):.2%}")
         for name, used in spent.items():
-            print(
-                f"  {name:11} {1000 * used / segments:5.1f} ms of CPU a segment, {used / (ended - began):.0%} of a core"
-            )
-        print(
-            f"  memory      {peak_mb(pids['controller']):.0f} MB controller, {peak_mb(pids['scheduler']):.0f} MB scheduler"
-        )
+            each_ms, share = 1000 * used / segments, used / (ended - began)
+            print(f"  {name:11} {each_ms:5.1f} ms of CPU a segment, {share:.0%} of a core")
+        for name in ("controller", "scheduler"):
+            print(f"  {name:11} {peak_mb(pids[name]):.0f} MB", flush=True)
 
 
 def under_uploads(url, recorded):
@@ -161,14 +161,9 @@ def print_disk(database):
         xtc, features = session.execute(
             text("SELECT sum(length(solute)), sum(length(features)) FROM pieces")
         ).one()
-        if database.engine.dialect.name == "sqlite":
-            size = session.scalar(
-                text("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
-            )
-        else:
-            size = session.scalar(text("SELECT pg_database_size(current_database())"))
+        size = database_size(session)
     print(
-        f"Disk: {size / 1e6:,.0f} MB. Less {features / 1e6:,.0f} MB of features, {(size - features) / xtc:.2f} times the XTC"
+        f"Disk: {size / 1e6:,.0f} MB, which is {(size - features) / xtc:.2f} times the XTC plus the features"
     )
 
 

@@ -9,6 +9,7 @@ from tsdar_worker.messages import DYNAMICS
 
 BULK = (*DYNAMICS, "import")  # every other kind is short, or has slots waiting for it, and goes first
 TRAINER_WAIT_S = 5.0  # about what it costs another slot to load PyTorch and fetch the sample
+TURN_S = 30.0  # a campaign keeps a slot until it is this far ahead, since loading another system takes time
 SLOTS_PER_TRAINER = 200  # among so many, the slot that trains does nothing else, and no round waits for it
 
 
@@ -42,8 +43,10 @@ class Sharing:
             queues[task.campaign_id].append(task)
 
         reserved = self._trainer if len(running) + len(idle) >= SLOTS_PER_TRAINER else None
+        loaded = {self._last_campaign.get(slot) for slot in free}
+        served = {key: seconds - TURN_S * (key in loaded) for key, seconds in self._used_s.items()}
         while free and queues:
-            turn = min(queues, key=lambda key: (queues[key][0].kind in BULK, held[key], self._used_s[key]))
+            turn = min(queues, key=lambda key: (queues[key][0].kind in BULK, held[key], served[key]))
             task = queues[turn].popleft()
             if not queues[turn]:
                 del queues[turn]

@@ -73,8 +73,9 @@ class Chaos:
 
     def _look(self):
         rows = self.query(
-            "SELECT s.campaign_id, number, string_agg(md5(features || solute), '' ORDER BY first_frame) FROM segments s "
-            "LEFT JOIN pieces p ON p.campaign_id = s.campaign_id AND segment = number WHERE status = 'finished' GROUP BY 1, 2"
+            "SELECT s.campaign_id, number, string_agg(md5(features || solute), '' ORDER BY first_frame) "
+            "FROM segments s LEFT JOIN pieces p ON p.campaign_id = s.campaign_id AND segment = number "
+            "WHERE status = 'finished' GROUP BY 1, 2"
         )
         now = {(campaign, number): digest for campaign, number, digest in rows}
         assert not self.finished.items() - now.items(), "a finished segment was lost or changed"

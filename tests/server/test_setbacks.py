@@ -1,12 +1,17 @@
-"""Budgets of attempts, and what a campaign keeps on disk, with the tasks run by hand."""
+"""Budgets of attempts, the reasons for a delay, and what a campaign keeps on disk, with the tasks run by hand."""
+
+import time
 
 import pytest
 from sqlalchemy import select
 
 from tests.support.in_process import InProcess
 from tsdar.schemas import CampaignChange
-from tsdar_server import campaigns, tasks
+from tsdar_server import campaigns, progress, tasks
+from tsdar_server.controller import Controller
 from tsdar_server.db.tables import BlobRow, PieceRow, RoundRow, TaskRow
+from tsdar_server.dispatcher import Assignment
+from tsdar_server.sharing import Due
 from tsdar_worker.messages import Failure
 
 
@@ -56,3 +61,29 @@ def test_a_campaign_stops_at_its_disk_limit_goes_on_once_that_is_raised_and_drop
     assert (run.campaign.stop_reason, run.campaign.frames, run.campaign.stored_bytes) == ("budget", 800, size)
     assert len(findings) > 2 and all(findings)
     assert {name for name in names if "analysis" in name} == {f"analysis-{len(findings) - n}" for n in (0, 1)}
+
+
+def test_a_campaign_that_is_held_up_says_why(run):
+    controller, task = Controller(run.database), run.start(sampling={"budget": "2 ps"}).next_bundle()
+
+    def reasons():
+        controller._watch_slots()
+        with run.database.read() as session:
+            described = progress.describe_campaign(session, campaigns.find(session, run.id), controller)
+        return described.stalled, described.delayed
+
+    assert "No worker is connected" in reasons()[0]
+    slot = {"name": "node-0", "last_seen": time.time()}
+    controller.dispatcher.workers = {"address": slot}
+    assert reasons() == (None, None)
+    controller.dispatcher.assignments = {
+        "other": Assignment(Due("other", "simulate", "another"), "address", None)
+    }
+    assert "Every slot is busy" in reasons()[1]
+    controller.dispatcher.assignments = {
+        task.id: Assignment(Due(task.id, task.kind, run.id), "address", None)
+    }
+    slot["last_seen"] -= 100
+    assert "Slot node-0 has not answered for 1" in reasons()[1]
+    controller.dispatcher.workers = {}
+    assert reasons()[0] is None, "tsdar run would give up on a slot that is only being restarted"

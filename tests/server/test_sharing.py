@@ -43,11 +43,12 @@ def slot_seconds(clock, slots, task_s, until):
 def test_campaigns_get_equal_time_however_long_their_tasks_are(clock, slots, seconds):
     used, _ = slot_seconds(clock, slots, dict(zip("abc", seconds, strict=False)), until=1000)
     assert len(used) == len(seconds)
-    assert max(used.values()) - min(used.values()) <= 2 * max(seconds)
+    assert max(used.values()) - min(used.values()) <= 2 * max(seconds) + 2 * sharing.TURN_S
 
 
 def test_a_slot_stays_with_its_campaign(clock):
     assert slot_seconds(clock, 4, {"a": 3, "b": 7}, until=100)[1] == 0
+    assert slot_seconds(clock, 1, {"a": 3, "b": 3}, until=300)[1] <= 300 / sharing.TURN_S
 
 
 def test_a_newcomer_gets_the_next_slots_until_it_has_its_share():
