@@ -1,6 +1,7 @@
 """schemathesis on the whole OpenAPI document, against a stored campaign.
 
-CI makes a short seeded pass on PostgreSQL. FUZZ_EXAMPLES=50 makes a long one, on both databases.
+CI makes a short seeded pass on PostgreSQL, with the oldest stored campaign. FUZZ_EXAMPLES=50 makes a long one,
+and another on SQLite with the newest.
 """
 
 import gzip
@@ -22,7 +23,8 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 @pytest.mark.parametrize("kind", ["postgresql", "sqlite"] if EXAMPLES else ["postgresql"])
 def test_no_request_gets_a_5xx_or_an_answer_off_the_schema_or_in_without_a_token(kind, postgres, tmp_path):
     url = postgres.new_database() if kind == "postgresql" else f"sqlite:///{tmp_path}/fuzzed.db"
-    (tmp_path / "tsdar.db").write_bytes(gzip.decompress(max(HERE.glob("stored/*.db.gz")).read_bytes()))
+    stored = (min if kind == "postgresql" else max)(HERE.glob("stored/*.db.gz"))
+    (tmp_path / "tsdar.db").write_bytes(gzip.decompress(stored.read_bytes()))
     restore(tmp_path, (), {"database_url": url})
     (tmp_path / "schemathesis.toml").write_text('headers = {Authorization = "Bearer ${TSDAR_TOKEN}"}')
     with Cluster(tmp_path, url) as cluster:
