@@ -15,7 +15,7 @@ MAX_BYTES = 14_500_000
 def report(session: Session, campaign: CampaignRow) -> str:
     view = campaign_view(session, campaign)
     body = render("campaign/all.html", view=view, live=False)
-    scripts = [*assets.VIEW_SCRIPTS, "report.js"]
+    scripts = [*assets.VIEW_SCRIPTS, "report.js", *(["plotly.js"] if view.results.rounds else [])]
     libraries = [*scripts, "viewer.js"] if view.molecule and view.picks else scripts
     carried = None
     if "viewer.js" in libraries:

@@ -54,7 +54,8 @@ def plot(page, title):
 
 
 def traces(page, title):
-    return plot(page, title).evaluate("plot => plot.data")
+    """After any redrawing that has been asked for."""
+    return plot(page, title).evaluate("plot => new Promise((done) => setTimeout(() => done(plot.data)))")
 
 
 def click_point(page, title, pick):

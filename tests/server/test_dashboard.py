@@ -9,6 +9,12 @@ from playwright.sync_api import expect
 
 from tests.server.browsing import HOSTILE, RELEASED, chromium, downloaded, plot, shown_frame, traces, visiting
 
+SETTINGS = """
+system.solvent = "vacuum"
+sampling.random_seed = 1
+model.features = {kind = "distances", selection = "not element H"}
+"""
+
 
 @pytest.fixture(scope="module")
 def browser():
@@ -29,8 +35,8 @@ def api(serve, tmp_path_factory):
 @pytest.fixture
 def signed_in(browser, api):
     @contextmanager
-    def visit(query="", token=None, **options):
-        with visiting(browser, f"{api.root}/{query}", **options) as page:
+    def visit(token=None, **options):
+        with visiting(browser, f"{api.root}/", **options) as page:
             page.fill("[name=token]", token or api.headers["Authorization"].split()[1])
             page.click("#sign-in button")
             expect(page.locator("#sign-out")).to_be_visible()
@@ -44,7 +50,7 @@ def test_a_system_goes_from_the_form_to_a_downloaded_structure(api, signed_in, d
         systems = len(api.all("/systems"))
         page.set_input_files("[name=folder]", dipeptide_pdb.parent)
         expect(page.locator("[name=campaign_file]")).not_to_have_value("")
-        page.fill("[name=campaign_file]", "[system]\nsolvent = 'vacuum'\n[sampling]\nrandom_seed = 1")
+        page.fill("[name=campaign_file]", SETTINGS)
         page.fill("[name=name]", HOSTILE)
         page.fill("[name=budget]", "50")
         page.click("#submit button")
@@ -73,13 +79,22 @@ def test_a_system_goes_from_the_form_to_a_downloaded_structure(api, signed_in, d
         )
         assert json.loads(downloaded(page, "[data-name='results.json']"))["name"] == HOSTILE
 
+        names = [each["name"] for each in api.all(f"{campaign}/coordinates")]
+        expect(page.locator("#map-x option")).to_have_count(len(names))
+        name = min(set(names[4:]) - set(page.evaluate("Object.keys(planes.axes)")))
+        page.select_option("#map-y", name)
+        page.wait_for_function("name => name in planes.axes", arg=name)
+        expect(plot(page, "Where the campaign").locator(".ytitle")).to_have_text(f"{name} (nm)")
+        assert all(0.1 < y < 1 for y in traces(page, "Where the campaign")[0]["y"])
+
         page.click(".bar >> text=Campaigns")
         expect(page.locator("#campaigns")).to_contain_text(HOSTILE)
         expect(page.locator("#workers")).to_contain_text("of 1 slot busy")
 
 
 def test_the_mechanism_is_computed_between_the_selections_that_are_typed(api, signed_in):
-    with signed_in(f"?campaign={api.released['id']}", width=380, refusals=[422]) as page:
+    with signed_in(width=380, refusals=[422]) as page:
+        page.click(f"[href$='{api.released['id']}']")
         page.fill("#explain-first", "resname XYZ")
         page.click("#explain button")
         expect(page.locator("#mechanism .notice:visible")).to_contain_text("XYZ")
@@ -90,24 +105,6 @@ def test_the_mechanism_is_computed_between_the_selections_that_are_typed(api, si
             api.ok("GET", f"/campaigns/{api.released['id']}/mechanism")["settings"]["first"] == "resname ACE"
         )
         expect(page.locator("#explain-first")).to_have_value("resname ACE")
-
-
-def test_any_feature_can_be_put_on_the_map(api, signed_in):
-    system = {"id": api.released["system_id"]}
-    features = {"kind": "distances", "selection": "not element H"}
-    campaign = api.start(system, "20 ps", model={"features": features}, sampling={"random_seed": 1})
-    api.finished(campaign)
-    names = [each["name"] for each in api.all(f"{campaign}/coordinates")]
-    with signed_in(f"?campaign={campaign.split('/')[-1]}", width=380) as page:
-        expect(page.locator("#map-x option")).to_have_count(len(names))
-        name = next(name for name in reversed(names) if name not in page.evaluate("Object.keys(planes.axes)"))
-        page.select_option("#map-y", name)
-        page.wait_for_function("name => name in planes.axes", arg=name)
-        expect(plot(page, "Where the campaign").locator(".ytitle")).to_have_text(f"{name} (nm)")
-        assert all(0.1 < y < 1 for y in traces(page, "Where the campaign")[0]["y"])
-
-    assert "no Boltzmann weights" in api.get(f"{campaign}/surface").json()["detail"]
-    assert f"Did you mean '{names[0]}'" in api.get(f"{campaign}/surface?x=slow coordinat 1").json()["detail"]
 
 
 def test_a_reader_sees_failures_with_their_causes_and_can_change_nothing(api, signed_in, tmp_path):
@@ -124,6 +121,12 @@ def test_a_reader_sees_failures_with_their_causes_and_can_change_nothing(api, si
         (tmp_path / "tsdar.token").write_text(api.headers["Authorization"].split()[1] + "\n")
         page.set_input_files("#sign-in [name=file]", tmp_path / "tsdar.token")
         expect(page.locator("#submit")).to_be_visible()
+
+
+def test_frames_without_weights_give_no_surface(api):
+    surface = f"/campaigns/{api.released['id']}/surface"
+    assert "no Boltzmann weights" in api.get(surface).json()["detail"]
+    assert "Did you mean 'phi ALA2'" in api.get(surface, params={"x": "phi ALA"}).json()["detail"]
 
 
 def test_the_pages_hold_no_data_and_admit_only_their_own_scripts(api):

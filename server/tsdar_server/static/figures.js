@@ -2,13 +2,17 @@
 
 const readJson = (element) => JSON.parse(element.textContent);
 
+// Plotly is the last script, so that the answer does not wait for it.
+const plotlyLoaded = new Promise((resolve) => addEventListener("DOMContentLoaded", resolve));
+
 const figuresInSight = new IntersectionObserver(
   (entries) => entries.filter((entry) => entry.isIntersecting).forEach((entry) => drawSoon(entry.target)),
   { rootMargin: "200px" },
 );
 
-function drawSoon(plot) {
+async function drawSoon(plot) {
   figuresInSight.unobserve(plot);
+  await plotlyLoaded;
   setTimeout(() => plot.isConnected && drawFigure(plot)); // one at a time, so that the page answers meanwhile
 }
 
@@ -30,7 +34,7 @@ function drawFigure(plot) {
 
 function forgetFigures(root) {
   figuresInSight.disconnect();
-  root.querySelectorAll(".plot").forEach((plot) => Plotly.purge(plot));
+  root.querySelectorAll(".plot").forEach((plot) => plot.data && Plotly.purge(plot));
 }
 
 // `source` gives what differs between the report and the dashboard. inspector.js lists its members.

@@ -19,7 +19,7 @@ function startInspector(source) {
 }
 
 // The viewer is slow to load, so it waits for the figures that are in sight.
-const figuresDrawn = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve, 100)));
+const figuresDrawn = () => plotlyLoaded.then(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done, 100))));
 
 function inspect(number) {
   inspecting.byReader = true;

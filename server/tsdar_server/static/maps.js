@@ -8,7 +8,7 @@ function startMaps(source) {
   const section = document.getElementById("maps");
   planes = section && readJson(document.getElementById("planes"));
   section?.addEventListener("change", () => {
-    if (chosenCoordinates().every((name) => name in planes.axes)) section.querySelectorAll(".plot").forEach(drawFigure);
+    if (chosenCoordinates().every((name) => name in planes.axes)) section.querySelectorAll(".plot").forEach(drawSoon);
     else source.fetchCoordinates();
   });
 }

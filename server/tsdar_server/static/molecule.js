@@ -17,6 +17,7 @@ function pdbOf(structures, pick) {
 
 async function openViewer(element, source) {
   // The viewer's bundle would take Plotly's style sheet out of the page, if it found it.
+  await plotlyLoaded;
   document.getElementById("plotly.js-style-global")?.removeAttribute("id");
   await (viewerLoaded ??= source.loadViewer());
   if (!viewer && !document.createElement("canvas").getContext("webgl2")) {

@@ -14,7 +14,7 @@ LIBRARIES = {
     "viewer.js": ("chemiscope", "chemiscope/sphinx/static/chemiscope.min.js"),
 }
 NAMES = frozenset([*LIBRARIES, *(path.name for path in OWN.iterdir())])
-VIEW_SCRIPTS = ("plotly.js", "figures.js", "maps.js", "molecule.js", "inspector.js")
+VIEW_SCRIPTS = ("figures.js", "maps.js", "molecule.js", "inspector.js")
 # Plotly writes its styles inline, and saves a figure through an image of its own making.
 _POLICY = (
     "default-src 'none'; base-uri 'none'; form-action 'none'; "

@@ -81,7 +81,8 @@ def campaign_view(session: Session, campaign: CampaignRow, coordinates: Sequence
     if visited := landscape(session, campaign):
         shown = points(session, campaign, visited, picked)
         drawn = maps(visited, shown, found, list(coordinates))
-        if shown.scores and (model := visited.frontier.model):
+        model = visited.frontier.model
+        if shown.scores and model and model.n_states == len(found.states):  # or a round has just ended
             model_figures.append(embedding.embedding(shown, shown.scores, model.centres, found))
     if rounds and (findings := findings_of(rounds[-1])).vamp2_curve:
         model_figures.append(embedding.training(findings))

@@ -94,7 +94,7 @@ def with_intervals(
     **settings: Any,
 ) -> Json:
     def reach(end: str) -> list[float | None]:
-        ends = [each and getattr(each, end) for each in estimates]
+        ends: list[Any] = [getattr(each, end, None) for each in estimates]
         return [
             None if each is None or at is None else abs(at - each.value) * scale
             for each, at in zip(estimates, ends, strict=True)

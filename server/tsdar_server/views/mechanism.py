@@ -33,7 +33,7 @@ def route_figures(route: Route) -> list[Figure]:
 
 def _broken_and_formed(title: str, caption: str, steps: list[str], changes: list[Changes | None]) -> Figure:
     traces = [
-        with_intervals(steps, [each and getattr(each, kind) for each in changes], kind, shade, type="bar")
+        with_intervals(steps, [getattr(each, kind, None) for each in changes], kind, shade, type="bar")
         for kind, shade in (("broken", colour(1)), ("formed", colour(0)))
     ]
     for trace in traces:
