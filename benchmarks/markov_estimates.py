@@ -15,9 +15,9 @@ from unittest import mock
 import numpy as np
 from scipy.special import logit
 
-from benchmarks.markov_cases import CASES
 from benchmarks.measuring_cases import Dipeptide
 from tests.support.in_process import InProcess
+from tests.support.markov_cases import CASES
 from tsdar import markov_estimates
 from tsdar.exact import ExactAnswers
 from tsdar.fitting import fit

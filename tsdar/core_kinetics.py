@@ -56,7 +56,7 @@ class LaggedModel:
         return 1 / self._rates[1:]
 
     def log_timescales(self, count: int) -> Measured:
-        modes = self.on_frames(np.eye(len(self._rates))[:, 1 : count + 1])
+        modes = self.data.memberships @ self._modes[:, 1 : count + 1].astype(np.float32)
         decays, weighted = self._decays[1 : count + 1], self.reweighting
         ratio = weighted.log_means(weighted.at_both_ends(modes**2)) - weighted.log_means(
             weighted.squared_changes(modes)
@@ -76,9 +76,10 @@ class LaggedModel:
         wanted = np.vstack([np.zeros((len(self._rates), len(states))), cores[inside, None] == states])
         return np.linalg.solve(equations, wanted)[: len(self._rates)]
 
-    def on_frames(self, functions: np.ndarray) -> np.ndarray:
-        """Chances are not clipped to 0–1: that would turn noise in a full state into population of a rare one."""
-        return self.data.memberships @ (self._modes @ functions).astype(np.float32)
+    def on_frames(self, chances: np.ndarray) -> np.ndarray:
+        """Clipping to 0–1 would turn noise in a full state into population of a rare one. The bounds are only
+        for stray frames, which have no weight to hold the chances down."""
+        return np.clip(self.data.memberships @ (self._modes @ chances).astype(np.float32), -0.5, 1.5)
 
     def solve(self, cores: np.ndarray, states: list[int]) -> Solution:
         """By transition path theory: a passage takes the population behind it over the flux, by every route."""

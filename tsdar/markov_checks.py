@@ -85,14 +85,14 @@ def judge(ladder: Ladder) -> tuple[list[Verdict], list[Verdict]]:
     misfit = np.append(np.zeros(n_states), _misfit(ladder))
     allowances = [drift, misfit, *(shift(other, "kinetics") for other in (shorter, late, halved))]
     half_widths = _half_widths(groups.error(kinetics), observations, allowances)
-    tilts = np.append(np.zeros(n_states), np.abs(solution.tilts))
+    tilts = np.append(np.zeros(n_states), np.abs(finest.tilts))
     traced = groups.traced @ solution.evidence / (solution.evidence.sum(axis=0) + 1e-300)
     failed = {
         Doubt.FEW: observations < FEWEST_OBSERVATIONS,
         Doubt.SEEDS: _with_its_passages(_rests_on_seeds(ladder, late), ladder),
         Doubt.UNTRACED: (tilts > MOST_TILT) & (traced < 0.5),
         Doubt.MEMORY: _with_its_passages(groups.memory(shorter.kinetics) > MOST_MEMORY, ladder),
-        Doubt.LAG: drift > MOST_DISAGREEMENT,
+        Doubt.LAG: drift > np.maximum(MOST_DISAGREEMENT, groups.error(kinetics)),
         Doubt.TEST: misfit > MOST_DISAGREEMENT,
         Doubt.CORES: shift(halved, "kinetics") > MOST_CORE_EFFECT,
     }

@@ -50,17 +50,20 @@ class Ladder:
             usable.append(model)
         self.cores = data.cores(usable[1].weights, CORE_SHARE)
         self.rungs = [Rung(model, model.solve(self.cores, states)) for model in usable]
-        self.relaxation = usable[len(usable) // 2].timescales[len(states) - 1]
+        self.relaxation = np.append(usable[len(usable) // 2].timescales, 1)[len(states) - 1]
         self.groups = Groups.of(data, sources, self.cores, self.relaxation)
 
     @cached_property
     def level(self) -> int:
-        """The rung after the first that no longer lag contradicts."""
+        """The rung after the first that no longer lag contradicts by enough to matter.
+
+        With few crossings, long lags fit their noise and come out slow, so a short one is preferred.
+        """
         for level, rung in enumerate(self.rungs[:-1], 1):
-            if all(
-                self.disagreement(rung.solution.kinetics, longer.solution.kinetics).max() < SETTLED
-                for longer in self.rungs[level:]
-            ):
+            kinetics = rung.solution.kinetics
+            tolerance = np.maximum(SETTLED, self.groups.error(kinetics))
+            longer = (each.solution.kinetics for each in self.rungs[level:])
+            if all((self.disagreement(kinetics, each) < tolerance).all() for each in longer):
                 return level
         return len(self.rungs) - 1
 

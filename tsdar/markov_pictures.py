@@ -16,7 +16,8 @@ PROFILE_BINS = 12  # on either side of the top
 def model_checks(ladder: Ladder, frame_ps: float) -> MarkovChecks:
     tests = ladder.chapman_kolmogorov
     size, states = len(ladder.states), range(ladder.data.n_states)
-    by_lag = [_intervals(model.log_timescales(size), ladder.groups, frame_ps) for model in ladder.models]
+    processes = min(size, *(len(model.timescales) for model in ladder.models))
+    by_lag = [_intervals(model.log_timescales(processes), ladder.groups, frame_ps) for model in ladder.models]
     observed = [_intervals(seen, ladder.groups, most=1) for *_, seen in tests]
     places = {(i, j): a * size + b for a, i in enumerate(ladder.states) for b, j in enumerate(ladder.states)}
     return MarkovChecks(

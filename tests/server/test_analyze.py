@@ -13,6 +13,10 @@ def results(out):
     return json.loads((out / "results.json").read_text("utf-8"))
 
 
+def holds(estimate, truth):
+    return estimate["low"] <= truth <= estimate["high"]
+
+
 @pytest.fixture(scope="module")
 def double_well(tmp_path_factory):
     """Three runs in V = 4 (x² − 1)² kT, beside a column of noise."""
@@ -28,7 +32,8 @@ def double_well(tmp_path_factory):
 
 
 def test_feature_arrays_give_frames_that_index_into_them(tsdar, double_well, tmp_path):
-    tsdar("analyze", double_well, "--out", tmp_path, "--frame-interval", "20 fs", "--random-seed", 0)
+    options = ["--frame-interval", "20 fs", "--random-seed", 0, "--temperature", "300K"]
+    tsdar("analyze", double_well, "--out", tmp_path, *options)
     found = results(tmp_path)
     assert (found["frames"], found["simulated_ps"], len(found["states"])) == (36_000, 720, 2)
 
@@ -39,6 +44,24 @@ def test_feature_arrays_give_frames_that_index_into_them(tsdar, double_well, tmp
 
     assert sorted(map(x, found["states"])) == pytest.approx([-1, 1], abs=0.25)
     assert np.abs([x(frame) for frame in found["transition_states"][0]["frames"]]).mean() < 0.15
+
+    # By quadrature, with D = 1/ps and cores beyond ±0.9.
+    grid = np.linspace(-2, 2, 4001)
+    density = np.exp(-4 * (grid**2 - 1) ** 2)
+    resistance = np.cumsum((np.abs(grid) < 0.9) / density) * 1e-3
+    top = density[np.abs(resistance / resistance[-1] - 0.5) < 0.1].sum()
+    for step in found["transitions"]:
+        assert holds(step["mfpt_ps"], density.sum() / 2 * 1e-3 * resistance[-1])
+        assert holds(step["barrier_kj_mol"], 2.494 * np.log(density.sum() / 2 / top))
+
+
+def test_files_declared_as_biased_give_states_but_no_rates(tsdar, double_well, tmp_path):
+    options = ["--frame-interval", "20 fs", "--origin", "biased", "--random-seed", 0]
+    tsdar("analyze", double_well / "run-0.npy", "--out", tmp_path, *options)
+    found = results(tmp_path)
+    assert [state["population"] for state in found["states"]] == [None, None]
+    assert [step["mfpt_ps"] for step in found["transitions"]] == [None, None]
+    assert any("declared as biased" in note for note in found["notes"])
 
 
 @pytest.mark.parametrize(
@@ -91,3 +114,16 @@ def test_real_dipeptide_data_gives_beta_and_alpha_and_both_routes_between_them(t
     angles = psi(barrier["frames"])
     upper, lower = (angles > 40) & (angles < 120), (angles > -150) & (angles < -70)
     assert upper.any() and lower.any() and (upper | lower).all()
+
+    # Direct counting, between cores in ψ that owe nothing to the model.
+    stays, exits = np.zeros(2), np.zeros(2)
+    for path in (corpus / "traj-ala2-msmb").glob("*.dcd"):
+        angle = np.degrees(mdtraj.compute_psi(mdtraj.load(path, top=path.with_name("ala2.pdb")))[1][:, 0])
+        cores = np.select([(angle > -50) & (angle < 0), (angle > 135) & (angle < 180)], [alpha, beta], -1)
+        visits = np.flatnonzero(cores >= 0)
+        np.add.at(stays, cores[visits[:-1]], np.diff(visits))
+        np.add.at(exits, cores[visits[:-1]], np.diff(cores[visits]) != 0)
+    print(stays, exits, stays / exits, found["transitions"])
+    for step in found["transitions"]:
+        assert holds(step["mfpt_ps"], (stays / exits)[step["from"]])
+        assert holds(found["states"][step["from"]]["population"], stays[step["from"]] / stays.sum())

@@ -1,4 +1,4 @@
-"""The data sets of markov_estimates.py: Brownian dynamics in model potentials, plain and adaptively seeded."""
+"""Data sets for Markov models: Brownian dynamics in model potentials, plain and adaptively seeded."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
