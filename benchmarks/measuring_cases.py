@@ -88,7 +88,7 @@ class Hidden(Case):
     def system(self, folder):
         system, topology = openmm.System(), app.Topology()
         residue = topology.addResidue("TOY", topology.addChain())
-        for name, mass in (("C1", 0.0), ("C2", 40.0)):
+        for name, mass in (("C1", 0.0), ("C2", 40.0), ("C3", 0.0)):
             system.addParticle(mass)
             topology.addAtom(name, app.element.carbon, residue)
         force = openmm.CustomExternalForce(
@@ -99,7 +99,7 @@ class Hidden(Case):
         (folder / "system.xml").write_text(openmm.XmlSerializer.serialize(system))
         for name, y in (("up", 2), ("down", -2)):
             with (folder / f"{name}.pdb").open("w") as file:
-                app.PDBFile.writeFile(topology, np.array([[-900, 0, 0], [-2, y, 0]]), file)
+                app.PDBFile.writeFile(topology, np.array([[-900, 0, 0], [-2, y, 0], [0, -900, 0]]), file)
         return {}, [folder / name for name in ("system.xml", "up.pdb", "down.pdb")]
 
     def truths(self, results, bottoms):

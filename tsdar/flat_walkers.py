@@ -37,6 +37,7 @@ class Stint(Record):
         np.ndarray
     )  # rows of (walker, bin, its passages so far, whether it is an unbiased sample of its bin)
     features: np.ndarray  # of the kept frames
+    shapes: np.ndarray  # and distances within them, which see much that the features may not
 
     def counts(self, n_bins: int) -> np.ndarray:
         return count_moves(self.moves, n_bins)

@@ -61,8 +61,8 @@ def verified(trials: Sequence[Trial]) -> list[Trial]:
 
 def enough_evidence(family: Sequence[Trial]) -> float:
     """Where to stop shooting, so that a frame still passes when the frames that failed are allowed for."""
-    promising = sum(trial.outcomes.evidence > 1 / FALSE_SHARE for trial in family)
-    return 1.6 / FALSE_SHARE * (len(family) + 10) / (promising + 4)
+    promising = sum(trial.outcomes.evidence > 2 / FALSE_SHARE for trial in family)
+    return 2.5 / FALSE_SHARE * (len(family) + 10) / (promising + 4)
 
 
 def distinct(ranked: Sequence[Trial], taken: Sequence[FrameId] = ()) -> list[Trial]:

@@ -26,6 +26,8 @@ FEWEST_PATHS = 15  # effective number of reactive shots
 FEWEST_SCREENED = 6  # effective number of frames that were found to be transition states
 MOST_UNDECIDED = 0.1
 MOST_PERSISTENCE = 0.6  # correlation between a walker's error in the first half of the run and in the second
+STUCK_PERSISTENCE = 0.75  # the same, of its shape
+RIGID_NM = 0.002
 MOST_DRIFT = 4.0  # standard errors between the halves
 MOST_CORE_EFFECT = np.log(1.5)
 WIDEST = np.log(10)
@@ -34,6 +36,10 @@ TIME_STEP_ERROR, SCREEN_ERROR = 0.03, 0.08
 PROFILE_EDGES = np.linspace(-1.25, 1.25, 32)
 
 LONGER = "A larger budget would help."
+STUCK = (
+    "Flat walkers stayed apart in some slow motion, so the intervals cover the answers on both sides of it, and are "
+    "null where that is too wide. Features that show that motion would help."
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,7 @@ class _Records:
     screens: np.ndarray
     kept: np.ndarray
     features: np.ndarray
+    shapes: np.ndarray
     paths: list[np.ndarray]
 
     @classmethod
@@ -59,9 +66,11 @@ class _Records:
             return np.concatenate(parts)
 
         tables = {name: joined(name) for name in ("moves", "passages", "shots", "screens", "kept")}
-        features = np.concatenate([stint.features for stint in stints])
+        tables |= {
+            name: np.concatenate([getattr(s, name) for s in stints]) for name in ("features", "shapes")
+        }
         paths = [path for stint in stints for path in stint.split_paths()]
-        return cls(chart, check_ps, features=features, paths=paths, **tables)
+        return cls(chart, check_ps, paths=paths, **tables)
 
     @cached_property
     def crossings(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -174,7 +183,15 @@ def estimate(chart: Chart, stints: Sequence[Stint], check_ps: float) -> Measurem
     t = stdtrit(len(walkers) - 1, 0.975)
     reach = {name: t * np.hypot(error, TIME_STEP_ERROR) for name, error in errors.items()}
     reach["barriers"] = np.hypot(reach["barriers"], t * SCREEN_ERROR)
-    doubts: list[str] = []
+    # Where walkers are stuck on either side of some motion, the truth may lie with either group.
+    camps = _camps(records, walkers)
+    for camp in camps:
+        alone = records.measure(np.isin(units // 2, camp), whole["bins"])
+        with np.errstate(all="ignore"):
+            for name, half in reach.items():
+                own = np.abs(alone[name] - whole[name]) + t * errors[name] * np.sqrt(len(walkers) / len(camp))
+                reach[name] = np.maximum(half, own)
+    doubts = [STUCK] if camps else []
     populations = [
         _interval(value, half, expit)
         for value, half in zip(whole["populations"], reach["populations"], strict=True)
@@ -197,7 +214,7 @@ def estimate(chart: Chart, stints: Sequence[Stint], check_ps: float) -> Measurem
             )
     estimates = Estimates(populations=populations, passages=passages, profiles=profiles, doubts=doubts)
     if None in populations:
-        return Measurement(estimates)
+        return Measurement(estimates, slow_motion=bool(camps))
     return Measurement(
         estimates,
         records.frame_weights(whole["bins"], units >= 0),
@@ -252,6 +269,30 @@ def _disagreement(
             "averaged over. Features that show that motion would help, or a much larger budget."
         )
     return None
+
+
+def _camps(records: _Records, walkers: np.ndarray) -> list[np.ndarray]:
+    """The two groups of walkers whose shapes stay apart all through the run, bin for bin; if there are such."""
+    units, bins = records.kept[:, :2].T
+    if len(np.unique(units)) < 2 * len(walkers):
+        return []
+    unexplained = records.shapes - _means(records.shapes, bins)[bins]
+    early, late = (_means(unexplained, units)[2 * walkers + half] for half in (0, 1))
+    early, late = early - early.mean(axis=0), late - late.mean(axis=0)
+    persistence = (
+        2 * (early * late).sum(axis=0) / ((early**2 + late**2).sum(axis=0) + RIGID_NM**2 * len(walkers))
+    )
+    if persistence.max() < STUCK_PERSISTENCE:
+        return []
+    place = (early + late)[:, persistence.argmax()]
+    beyond = place > (place.min() + place.max()) / 2
+    return [walkers[beyond], walkers[~beyond]]
+
+
+def _means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    sums = np.zeros((groups.max() + 1, values.shape[1]))
+    np.add.at(sums, groups, values)
+    return sums / np.maximum(np.bincount(groups), 1)[:, None]
 
 
 def _passages(

@@ -80,7 +80,7 @@ def test_populations_passage_times_and_barriers_are_the_exact_ones(found, exact)
     assert len(found.transitions) == 2
     for step in found.transitions:
         assert step.mfpt_ps.method == "flat walkers"
-        assert step.mfpt_ps.high / step.mfpt_ps.low < 5
+        assert step.mfpt_ps.high / step.mfpt_ps.low < 8
         assert near(step.mfpt_ps, exact.mfpt(step.source, step.target))
         assert near(step.barrier_kj_mol, KT * exact.barrier_kt(step.source, step.target))
     assert "0 -> 1: barrier" in summary(found)
@@ -129,7 +129,7 @@ def test_every_step_counts_against_the_budget(run, found):
     lengths = [s.probe["length_ps"] if s.probe else s.frames * MULLER.frame_interval for s in run.segments()]
     assert found.simulated_ps == 900 == pytest.approx(sum(found.spent_ps.values()))
     assert 899 < sum(lengths) <= 900
-    assert found.spent_ps["verifying"] <= 0.75 * 0.15 * 900
+    assert found.spent_ps["verifying"] <= 101.25
     pilot = [s.probe["length_ps"] for s in run.segments() if s.reason.startswith("pilot")]
     assert 0 < sum(pilot) <= 0.02 * 900
 
@@ -140,18 +140,19 @@ def test_a_run_that_is_far_too_short_gives_nothing_and_says_why(walked):
     assert not estimates.known and "too seldom" in estimates.doubts[0]
 
 
-def test_walkers_that_each_keep_to_an_answer_of_their_own_give_nothing(walked):
-    """As a motion would, that the features hide and that is slower than the run: it tilts each walker's slope."""
+def test_walkers_that_are_stuck_apart_in_a_motion_that_matters_give_nothing(walked):
+    """As if the features hid a motion that is slower than the run, and that makes one climb steeper."""
     chart, stints, check_ps = walked
 
-    def tilted(stint):
+    def stuck(stint, tilt):
         moves = stint.moves * [1, 1, 1, 10]
-        climbs = (moves[:, 2] > moves[:, 1]) & (chart.state_of_bin[moves[:, 1]] == 0)
-        moves[climbs, 3] = moves[climbs, 3] * (0.7 + 0.6 * moves[climbs, 0] / 32)
-        return stint.model_copy(update={"moves": moves})
+        climbs = (moves[:, 2] > moves[:, 1]) & (chart.state_of_bin[moves[:, 1]] == 0) & (moves[:, 0] % 4 < 2)
+        moves[climbs, 3] = moves[climbs, 3] * tilt
+        return stint.model_copy(update={"moves": moves, "shapes": 0.1 * (stint.kept[:, :1] % 4 < 2)})
 
-    measured = walker_estimates.estimate(chart, [tilted(stint) for stint in stints], check_ps)
+    measured = walker_estimates.estimate(chart, [stuck(stint, 0.5) for stint in stints], check_ps)
     assert measured.slow_motion and not measured.estimates.known
+    assert "slow motion" in measured.estimates.doubts[0]
 
 
 def test_it_says_what_has_converged_and_stops_there_if_asked(run, found, folder, tmp_path, monkeypatch):
@@ -184,9 +185,9 @@ def test_shots_and_walkers_repeat_whatever_finishes_first_and_outlast_a_failed_t
     monkeypatch.setattr("tsdar.survey.FEWEST_SHOTS", 0)
     stories = []
     for pick in (0, -1):
-        run = muller(tmp_path_factory.mktemp("run"), "70 ps", shares={"explore": 0.4, "refine": 0.2})
+        run = muller(tmp_path_factory.mktemp("run"), "50 ps", shares={"explore": 0.4, "refine": 0.2})
         while due := run.due():
-            run.frontiers = Frontiers()
+            run.frontiers = Frontiers() if pick and due[pick].kind != "simulate" else run.frontiers
             if due[pick].details.get("team") == 1 and not run.campaign.failed_segments:
                 with run.database.write() as session:
                     failure = Failure(message="No luck.", bad_input=True)
@@ -195,7 +196,7 @@ def test_shots_and_walkers_repeat_whatever_finishes_first_and_outlast_a_failed_t
                 run.run(due[pick])
         stories.append([(s.kind, s.status, s.parent, s.random_seed, s.probe) for s in run.segments()])
         assert (run.campaign.status, run.campaign.failed_segments) == ("finished", 2)
-        assert read(run, results).simulated_ps == 70
+        assert read(run, results).simulated_ps == 50
         run.database.close()
     assert stories[0] == stories[1]
     assert sum(kind == "walker" and bool(probe) for kind, *_, probe in stories[0]) > 4

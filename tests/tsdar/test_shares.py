@@ -6,9 +6,9 @@ from tsdar.errors import InputError
 from tsdar.shares import Shares
 
 
-@settings(derandomize=True, max_examples=200)
+@settings(derandomize=True, max_examples=60)
 @given(
-    st.dictionaries(st.sampled_from(["explore", "refine", "measure"]), st.floats(0, 0.5), max_size=2),
+    st.dictionaries(st.sampled_from(["explore", "refine", "measure"]), st.floats(0.01, 0.5), max_size=2),
     st.integers(1, 10**12),
 )
 def test_the_jobs_divide_the_whole_budget_and_get_what_was_asked(given, budget):

@@ -152,9 +152,7 @@ def _next_trials(
     idle = [trial for trial in family if trial.frame not in survey.in_flight and not trial.failed]
     most, enough = MOST_SHOTS if singly else FIRST_SHOTS, verification.enough_evidence(family)
     # Its own threshold moves a little with each result, which is no reason to shoot from a frame again.
-    unfinished = [
-        t for t in idle if verification.keep_shooting(t.ends, pair, FIRST_SHOTS, most, enough / 1.4)
-    ]
+    unfinished = [t for t in idle if verification.keep_shooting(t.ends, pair, FIRST_SHOTS, most, enough / 2)]
     if unfinished or len(tried) >= verification.MOST_TRIED:
         return unfinished[:count]
 

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tsdar.chart import Pair
+from tsdar.features import minimum_image
 from tsdar.flat_walkers import SCREEN, Guide, Stint
 from tsdar_worker.messages import Snapshot, StoredPiece
+from tsdar_worker.prepared import Topology
 from tsdar_worker.probes import Team, Walked, WalkOrder
 from tsdar_worker.recorder import Recorder
 from tsdar_worker.shooter import OutOfSteps, Shooter
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 SCREENS_PER_SHOT = 0.15
 SHOTS_PER_SCREEN = 9  # about
+SHAPE_DISTANCES = 64
 KEPT_SWEEPS = 24  # of a task's, whose frames are stored
 RENEWAL_GROWTH, LONGEST_UNRENEWED = 0.2, 200  # how soon the guide follows the counts: by share, and in sweeps
 
@@ -155,6 +158,7 @@ class _Walk:
             segment=order.segment,
             kept=table(self.kept, 4),
             features=self.shooter.features(self.kept_frames),
+            shapes=_shapes(recorder.topology, [self.shooter.solute_of(frame) for frame in self.kept_frames]),
         )
         return Walked(
             team=Team(positions=self.here, last_cores=self.last_cores, passages=self.passages_made),
@@ -164,6 +168,17 @@ class _Walk:
             steps=self.shooter.steps,
             shooting=self.shooter.shooting,
         )
+
+
+def _shapes(topology: Topology, frames: list[Snapshot]) -> np.ndarray:
+    """Distances between heavy atoms of the solute: the same pairs in every task."""
+    heavy = np.flatnonzero([topology.atoms[atom][2] != "H" for atom in topology.solute])
+    first, second = np.random.default_rng(0).choice(heavy if len(heavy) else 1, (2, SHAPE_DISTANCES))
+    xyz = np.array([frame.positions for frame in frames], np.float32)
+    offsets = xyz[:, first] - xyz[:, second]
+    if frames[0].box is not None:
+        offsets = minimum_image(offsets, np.array([frame.box for frame in frames], np.float32))
+    return np.linalg.norm(offsets, axis=2)
 
 
 def _record(recorder: Recorder, segment: int, frames: list[Snapshot]) -> list[StoredPiece]:
