@@ -106,7 +106,7 @@ def main():
                 taken = growth(url, segment)
                 ratio = (taken - described) / stored
                 print(
-                    f"  {name:10} {taken * segments / 1e9:4.0f} GB, {ratio:.2f} times the XTC plus features"
+                    f"  {name:10} {taken * segments / 1e9:4.0f} GB, {ratio:.2f} × XTC + features"
                 )
 
 

@@ -158,6 +158,17 @@ def test_a_bundle_that_ends_its_process_is_run_again_and_the_cause_is_kept(clust
     assert cluster.task(task).attempts == 1 and "in perform_with_faults" in cluster.task(task).error
 
 
+def test_a_segment_whose_slot_is_told_to_stop_goes_on_from_where_it_stood(cluster, start):
+    _, task = start("preempt")
+    wait_for(lambda: cluster.release(then=None) or cluster.task(task).status == "finished", "the bundle")
+    assert cluster.task(task).attempts == 0
+    pieces = cluster.query(
+        "SELECT p.frames FROM pieces p JOIN segments s ON s.campaign_id = p.campaign_id AND number = segment "
+        f"WHERE task_id = '{task}' ORDER BY first_frame"
+    )
+    assert len(pieces) == 2 and pieces[0].frames + pieces[1].frames == 50
+
+
 def test_a_second_controller_is_refused_and_a_running_segment_outlives_the_first(cluster, start):
     _, task = start("wait")
     with pytest.raises(InputError, match="nother controller is using"):

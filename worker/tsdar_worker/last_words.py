@@ -20,7 +20,7 @@ def keep_in(path: Path) -> str | None:
     setback = _read(path) if path.exists() else None
     _file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
     faulthandler.enable(_file)
-    return setback and setback.model_dump_json()
+    return setback.model_dump_json() if setback else None
 
 
 def begin(task_id: str) -> None:
