@@ -213,7 +213,7 @@ def test_every_estimate_is_drawn_on_a_phone_and_names_stay_text(stored, reading,
         assert heights[rows, columns] == pytest.approx([0, 3 * found.kt_kj_mol], abs=0.01)
         assert np.array(surface["x"])[columns] == pytest.approx([-100, 100], abs=15)
         by_rest = get_surface(*stored[::-1], x="phi ALA2").free_energy_kt
-        assert np.array(by_rest, float)[rows, columns] == pytest.approx([0, 3])
+        assert np.array(by_rest, float)[rows - 1, columns - 1] == pytest.approx([0, 3])
         page.select_option("#map-x", index=1)
         page.select_option("#map-y", index=0)
         assert traces(page, "Free energy")[0]["transpose"]

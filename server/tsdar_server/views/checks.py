@@ -44,6 +44,7 @@ def profile(results: Results, along: Profile) -> Figure:
     layout = {
         "xaxis": axis("Progress along the route", tickvals=[-1, 0, 1], ticktext=[first, "top", second]),
         "yaxis": axis(f"Free energy ({unit})"),
+        "margin": {"l": 56, "r": 32, "t": 12, "b": 46},
         "showlegend": False,
     }
     caption = f"By {along.method}, with its 95% band. A profile's height depends on its coordinate."
@@ -63,7 +64,7 @@ def implied_timescales(checks: MarkovChecks) -> Figure:
     floor = {"mode": "lines", "fill": "tozeroy", "showlegend": False, "hoverinfo": "skip"}
     used = {"type": "line", "x0": checks.lag_ps / size, "x1": checks.lag_ps / size, "y0": 0, "y1": 1}
     layout = {
-        "xaxis": axis(f"Lag ({unit})"),
+        "xaxis": axis(f"Lag ({unit})", type="log"),
         "yaxis": axis(f"Timescale ({unit})", type="log"),
         "shapes": [used | {"yref": "paper", "line": {"color": GREY, "dash": "dash", "width": 1.5}}],
     }

@@ -54,9 +54,7 @@ def colour(index: int) -> str:
 
 def axis(title: str, **settings: Any) -> Json:
     look = {"gridcolor": GRID, "linecolor": GREY, "ticks": "outside", "zeroline": False, "automargin": True}
-    logarithmic = (
-        {"exponentformat": "power", "minorloglabels": "complete"} if settings.get("type") == "log" else {}
-    )
+    logarithmic = {"tickformat": "~g", "minorloglabels": "complete"} if settings.get("type") == "log" else {}
     return {
         "title": {"text": plain(title), "standoff": 8, "font": {"size": 13}},
         **look,

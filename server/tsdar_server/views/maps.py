@@ -149,4 +149,9 @@ def _axis(coordinate: Coordinate, values: np.ndarray) -> Json:
 
 def _heights(surface: Surface, kt: float) -> Json:
     heights = (np.array(surface.free_energy_kt, float) * kt).round(2)
-    return {"x": surface.x_centres, "y": surface.y_centres, "z": heights}
+    centres = {"x": surface.x_centres, "y": surface.y_centres}
+    for name, along, coordinate in (("x", 1, surface.x), ("y", 0, surface.y)):
+        if coordinate.kind == "angle":  # one more cell at each end, so that contours reach ±180°
+            heights = heights.take(range(-1, heights.shape[along] + 1), along, mode="wrap")
+            centres[name] = [centres[name][-1] - 360, *centres[name], centres[name][0] + 360]
+    return centres | {"z": heights}

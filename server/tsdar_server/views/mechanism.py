@@ -6,14 +6,14 @@ from tsdar_server.views.figure import Figure, axis, colour, with_intervals
 
 def route_figures(route: Route) -> list[Figure]:
     averaged = "Reweighted" if all(stage.weighted for stage in route.stages) else "Unweighted"
-    caption = f"{averaged} averages. Bars are 95% intervals, where there are lineages enough for one."
+    caption = f"{averaged} averages. Whiskers are 95% intervals."
     steps = [f"{step.start} →<br>{step.end}" for step in route.steps]
     figures = []
     for title, changes in (
         ("Hydrogen bonds", [step.hydrogen_bonds for step in route.steps]),
         ("Contacts", [step.contacts for step in route.steps]),
     ):
-        if any(changes):
+        if any(each and (each.broken.value or each.formed.value) for each in changes):
             figures.append(_broken_and_formed(title, caption, steps, changes))
     if any(stage.energy_kj_mol for stage in route.stages):
         names = [stage.name for stage in route.stages]
@@ -39,5 +39,8 @@ def _broken_and_formed(title: str, caption: str, steps: list[str], changes: list
     for trace in traces:
         del trace["mode"]
     return Figure(
-        title, caption, traces, {"xaxis": axis(""), "yaxis": axis(f"{title} per frame", rangemode="tozero")}
+        title,
+        caption,
+        traces,
+        {"xaxis": axis("", showgrid=False), "yaxis": axis("Mean number", rangemode="tozero")},
     )
