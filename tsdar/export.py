@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from tsdar.connection import NotFound, ServiceError
+from tsdar.errors import InputError
 from tsdar.mechanism_csv import as_csv
 from tsdar.results import Results
 
@@ -26,7 +27,7 @@ _NAME_IN_A_FOLDER = re.compile(
 def export(client: "Client", campaign_id: str, folder: Path) -> Results:
     """An earlier export is replaced only once all of this one has arrived. Other files are left alone."""
     results = client.results(campaign_id)
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     with TemporaryDirectory(prefix=".export-", dir=folder) as staging:
         names: list[str] = []
         for name, content in _contents(client, campaign_id, results):
@@ -41,6 +42,13 @@ def export(client: "Client", campaign_id: str, folder: Path) -> Results:
     for name in outdated:
         (folder / name).unlink(missing_ok=True)
     return results
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise InputError(f"{folder} cannot be made a folder ({error.strerror}). Name another.") from None
 
 
 def _earlier_export(folder: Path) -> set[str]:

@@ -215,6 +215,9 @@ def test_json_is_all_that_goes_to_standard_output(shell, campaign, tmp_path):
     assert len(json.loads(shell("seeds", campaign, "--count", 3, "--between", "0,1", "--json"))["items"]) == 3
     exported = json.loads(shell("export", campaign, "--out", tmp_path, "--json"))
     assert exported == json.loads((tmp_path / "results.json").read_text("utf-8"))
+    assert "cannot be made a folder" in shell(
+        "export", campaign, "--out", tmp_path / "results.json", status=2
+    )
 
 
 def test_frames_are_pinned_and_banned_from_the_shell(shell, campaign):

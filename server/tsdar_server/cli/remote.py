@@ -114,11 +114,13 @@ def seeds(
     as_json: Json = False,
 ) -> None:
     """List the frames that the policy would seed from now, highest OOD score first."""
+    from tsdar.export import make_folder
+
     pair = _pair(between) if between is not None else None
     with connected(url) as client:
         found = client.seeds(campaign_id, count, policy, pair)
         if out:
-            out.mkdir(parents=True, exist_ok=True)
+            make_folder(out)
             for seed in found:
                 structure = client.structure(campaign_id, seed.segment, seed.frame, format)
                 (out / f"segment-{seed.segment}-frame-{seed.frame}.{format}").write_bytes(structure)
