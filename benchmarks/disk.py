@@ -88,7 +88,7 @@ def main():
     boxes = np.array([frame.box for frame in frames], np.float32)
     print(f"From {traits.atoms:,} atoms to {ATOMS:,}, of which {len(topology.solute):,} are solute")
     print(
-        f"A frame every {schedule.frame_interval_ps:g} ps, and {len(frames)} to a segment; {len(features.names)} features"
+        f"Segments of {len(frames)} frames, {schedule.frame_interval_ps:g} ps apart; {len(features.names)} features"
     )
 
     segments = schedule.budget_frames / schedule.frames_per_segment
@@ -105,9 +105,7 @@ def main():
             for name, url in urls.items():
                 taken = growth(url, segment)
                 ratio = (taken - described) / stored
-                print(
-                    f"  {name:10} {taken * segments / 1e9:4.0f} GB, {ratio:.2f} × XTC + features"
-                )
+                print(f"  {name:10} {taken * segments / 1e9:4.0f} GB, {ratio:.2f} × XTC + features")
 
 
 if __name__ == "__main__":

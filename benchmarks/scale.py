@@ -37,7 +37,7 @@ budget = "5 ns"
 random_seed = 1
 shares = {explore = 1}
 """
-MONITORING = ("", "/rounds", "/segments?cursor=5000", "/seeds?count=10")
+MONITORING = ("", "/rounds", "/segments?cursor=200", "/seeds?count=10")
 SEGMENT_S = 60  # the slots also join over this long, and so do not all finish at once
 ROUNDS = 3  # the first fills the training sample, and the others are measured
 
@@ -140,9 +140,9 @@ def under_uploads(url, recorded):
     return costs
 
 
-def large_campaign(recorded, new_url):
+def large_campaign(recorded, new_url, most):
     costs = []
-    for segments in (10_000, 100_000):
+    for segments in (most // 10, most):
         url = new_url(segments)
         subprocess.run([TSDAR, "restore", recorded], env=os.environ | {"TSDAR_DATABASE_URL": url}, check=True)
         with closing(Database(url)) as database:
@@ -172,6 +172,7 @@ def main():
     parser.add_argument("cases", nargs="*", default=["slots", "large"])
     parser.add_argument("--slots", type=int, default=1000)
     parser.add_argument("--seconds", type=float, default=120, help="for which the slots are measured")
+    parser.add_argument("--segments", type=int, default=100_000, help="in the larger of the large campaigns")
     parser.add_argument("--sqlite", action="store_true", help="store the large campaigns in SQLite")
     parser.add_argument("--keep", type=Path, help="a folder for the recording, and for the SQLite files")
     options = parser.parse_args()
@@ -188,7 +189,7 @@ def main():
         if "slots" in options.cases:
             many_slots(recorded, postgres, options.slots, options.seconds)
         if "large" in options.cases:
-            large_campaign(recorded, new_url)
+            large_campaign(recorded, new_url, options.segments)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session, object_session
 from tsdar.errors import InputError
 from tsdar.features import FeatureSet
 from tsdar.plan import Schedule, plan_dynamics, plan_schedule
+from tsdar.policies import find_policy
 from tsdar.schemas import CampaignChange
 from tsdar.spec import CampaignSpec, whole_multiple
 from tsdar_server import mechanism_settings, steering_settings, systems
@@ -41,6 +42,7 @@ def start(session: Session, system: SystemRow | None, given: CampaignSpec) -> Ca
 def check_settings(campaign: CampaignRow) -> None:
     """Refuse settings that do not suit the system, or the frames already stored."""
     spec = spec_of(campaign)
+    find_policy(spec.sampling.policy)
     lag_frames(campaign)
     mechanism_settings.check(campaign)
     steering_settings.course_of(campaign)
