@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
+from scipy import sparse
 
 from tsdar.markov_data import MarkovData
 from tsdar.reweighting import Measured, Reweighting
@@ -38,7 +39,12 @@ class LaggedModel:
         before -= after
         change = (before.T @ before).astype(float)
         change -= np.diag(change.sum(axis=1))  # exactly zero for a constant, or rounding would be a flux
-        self.weights = overlap.sum(axis=1)
+        frames = np.concatenate([reweighting.pairs.starts, reweighting.pairs.ends])
+        shares = np.tile(reweighting.weights / 2, 2)
+        self.weights = np.bincount(data.microstates[frames], shares, len(overlap))
+        places = data.microstates[frames], frames
+        within = (shares / self.weights[places[0]]).astype(np.float32)
+        averaging = sparse.csr_array((within, places), data.memberships.shape[::-1])
 
         scales = 1 / np.sqrt(np.diag(overlap) + 1e-40)
         sizes, axes = np.linalg.eigh(overlap * np.outer(scales, scales))
@@ -46,7 +52,9 @@ class LaggedModel:
         decays, rotation = np.linalg.eigh(whitening.T @ change @ whitening)
         self._decays = np.clip(decays, 1e-16, FASTEST_DECAY)
         self._modes = whitening @ rotation
-        self._loadings = overlap @ self._modes
+        self._means = (
+            averaging @ data.memberships
+        ) @ self._modes  # (microstates, modes), within sharp borders
         # The transition matrix's logarithm. The matrix itself would miss every visit to a core within a lag.
         self._rates = -np.log1p(-self._decays) / lag
 
@@ -70,8 +78,8 @@ class LaggedModel:
         It is the function that changes most slowly, among those whose mean is 1 in each microstate of that
         core and 0 in those of the others.
         """
-        inside = np.flatnonzero(np.isin(cores, states))
-        means = self._loadings[inside] / (self.weights[inside, None] + 1e-40)
+        inside = np.flatnonzero(np.isin(cores, states) & (self.weights > 0))
+        means = self._means[inside]
         equations = np.block([[np.diag(self._rates), means.T], [means, -SLACK * np.eye(len(inside))]])
         wanted = np.vstack([np.zeros((len(self._rates), len(states))), cores[inside, None] == states])
         return np.linalg.solve(equations, wanted)[: len(self._rates)]

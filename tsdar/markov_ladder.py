@@ -104,6 +104,6 @@ class Ladder:
 
     def _model(self, lag: int, guess: LaggedModel | None = None, skip: int = 0) -> LaggedModel:
         reweighting = Reweighting(
-            self.data, self._basis, self.data.pairs(lag, skip), guess and guess.reweighting
+            self.data, self._basis, self.data.pairs(lag, skip), guess.reweighting if guess else None
         )
         return LaggedModel(self.data, reweighting, lag)
