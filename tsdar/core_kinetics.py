@@ -52,9 +52,7 @@ class LaggedModel:
         decays, rotation = np.linalg.eigh(whitening.T @ change @ whitening)
         self._decays = np.clip(decays, 1e-16, FASTEST_DECAY)
         self._modes = whitening @ rotation
-        self._means = (
-            averaging @ data.memberships
-        ) @ self._modes  # (microstates, modes), within sharp borders
+        self._means = averaging @ data.memberships @ self._modes  # of each mode, within sharp borders
         # The transition matrix's logarithm. The matrix itself would miss every visit to a core within a lag.
         self._rates = -np.log1p(-self._decays) / lag
 

@@ -1,14 +1,14 @@
 """The checks that an estimate must pass, and its interval. docs/markov.md shows what each check catches."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 import numpy as np
 
 from tsdar.core_kinetics import Solution
 from tsdar.markov_errors import coverage_factor
-from tsdar.markov_ladder import SIGNIFICANT, Ladder
+from tsdar.markov_ladder import Ladder
 from tsdar.results import Estimate
 from tsdar.reweighting import Measured
 
@@ -129,11 +129,13 @@ def _rests_on_seeds(ladder: Ladder, late: Solution | None) -> np.ndarray:
 def _misfit(ladder: Ladder) -> np.ndarray:
     """For each passage, the most that the model's prediction misses the data by, beyond chance."""
     size, place = len(ladder.states), ladder.states.index
-    misses = [
-        np.abs(predicted - observed.values) - SIGNIFICANT * ladder.groups.error(observed)
+    first, *later = (
+        replace(observed, values=observed.values - predicted)
         for _, predicted, observed in ladder.chapman_kolmogorov
-    ]
-    worst = np.max([np.zeros(size**2), *misses[1:]], axis=0).reshape(size, size)
+    )
+    # The prediction has the noise of the data at the model's own lag, so that noise cancels.
+    misses = [ladder.disagreement(each, first) for each in later]
+    worst = np.max([np.zeros(size**2), *misses], axis=0).reshape(size, size)
     return np.array([worst[place(i), place(j)] for i, j in ladder.chosen.solution.passages])
 
 

@@ -33,9 +33,7 @@ class MarkovEstimates:
 
     estimates: Estimates
     lineages: np.ndarray = field(repr=False)  # frames of different lineages are independent
-    bottoms: np.ndarray = field(
-        repr=False
-    )  # (states, 2) rows of (trajectory, frame); at equilibrium if weighted
+    bottoms: np.ndarray = field(repr=False)  # each state's (trajectory, frame)
     weights: np.ndarray | None = field(default=None, repr=False)  # Boltzmann, if the populations passed
 
 
