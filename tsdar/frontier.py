@@ -176,7 +176,7 @@ class Frontier(Record):
             on_top = self.model.score(np.stack([piece.start for piece in seeded])).ood >= threshold
             for piece in compress(seeded, on_top):
                 down = self.model.score(piece.features[:LONGEST_FALL]).ood < threshold / 2
-                falls = falls.after(1 + int(down.argmax()) if down.any() else len(down), down.any())
+                falls = falls.after(1 + int(down.argmax()) if down.any() else len(down), bool(down.any()))
         return falls
 
     def _payoffs(self, pieces: list[Piece], cells: np.ndarray) -> dict[str, Payoff]:

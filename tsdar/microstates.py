@@ -71,14 +71,20 @@ class Microstates(Record):
         The committor is ½ all along a ridge, but paths cross at its passes. Where solvent drowns the
         differences in noise, or nothing was measured, every cell passes.
         """
+        return self._energy_ranges()[0][cells] <= self.lowest_energy_kt(cells) + PASS_DEPTH_KT
+
+    def lowest_energy_kt(self, cells: np.ndarray) -> float:
+        """The most that the lowest of their mean energies can be."""
+        return float(self._energy_ranges()[1][cells].min(initial=np.inf))
+
+    def _energy_ranges(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's mean, less and plus two standard errors."""
         _, counts, sums, squares, _ = self.tallies.T
-        known = counts > 0
-        if (freedom := counts.sum() - known.sum()) < 2:
-            return np.ones(len(cells), bool)
+        freedom = counts.sum() - np.count_nonzero(counts)
         means = sums / np.maximum(counts, 1)
-        variance = max((squares - sums * means).sum() / freedom, 0)
-        doubt = np.where(known, 2 * np.sqrt(variance / np.maximum(counts, 1)), np.inf)
-        return (means - doubt)[cells] <= (means + doubt)[cells].min(initial=np.inf) + PASS_DEPTH_KT
+        variance = max((squares - sums * means).sum() / max(freedom, 1), 0)
+        doubt = np.where((counts > 0) & (freedom >= 2), 2 * np.sqrt(variance / np.maximum(counts, 1)), np.inf)
+        return means - doubt, means + doubt
 
     def project(self, features: np.ndarray) -> np.ndarray:
         return (features - self.origin) @ self.axes

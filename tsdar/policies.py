@@ -11,6 +11,7 @@ import numpy as np
 from tsdar.clustering import squared_distances
 from tsdar.errors import InputError
 from tsdar.frontier import Candidates, Frontier, rank_within
+from tsdar.microstates import PASS_DEPTH_KT
 from tsdar.payoff import MEMORY_FRAMES
 from tsdar.pieces import FrameId
 from tsdar.ridge import Ridge
@@ -30,6 +31,7 @@ TRYING, SETTLING = 0.15, 0.5  # of the exploring seeds
 SETTLED_VISITS, REMOTE_RADII = 150, 4  # a place is remote with fewer visits within so many radii
 LINGERING_VISITS = 8  # to one microstate
 COMPARED_CELLS = 200
+PROVING_FRAMES = 3  # that fell both ways
 MOST_WALKING = 0.9  # of the rest
 WALKERS_ODDS = 4  # what a walker finds lies further over a barrier, and counts so many times
 # Seeds are drawn, not simply ranked, because several bundles are seeded before the first of them reports.
@@ -47,9 +49,8 @@ class Seed:
     reason: str
     walker: bool = False
     ridge: Ridge | None = None  # where the walker goes, if it is not to explore
-    enough_frames: int | None = (
-        None  # unless the user set a length, several segments this short share its time
-    )
+    # Unless the user set a length, several segments of this many frames share its time.
+    enough_frames: int | None = None
 
 
 Policy = Callable[[Frontier, int, np.random.Generator], list[Seed]]
@@ -128,10 +129,22 @@ def _one_per_cell(pool: Candidates, rng: np.random.Generator) -> np.ndarray:
 
 
 def linking_pairs(frontier: Frontier) -> list[tuple[int, int]]:
-    """The pairs that trajectories cross between, and for a state that is in none, its nearest neighbour."""
+    """The pairs that trajectories cross between, those with a ridge that walkers have found to be no higher
+    than theirs, and for a state that is in none, its nearest neighbour.
+    """
     pairs = frontier.pairs
     if (pool := frontier.candidates) is None or len(states := np.unique(pool.states).tolist()) < 2:
         return pairs
+
+    def height(pair: tuple[int, int]) -> float:
+        rows = pool.between(pair)
+        return frontier.microstates.lowest_energy_kt(pool.cells[rows[on_a_ridge[rows]]])
+
+    on_a_ridge = pool.ridge_promise(frontier.model.ood_threshold if frontier.model else np.inf) > 0
+    highest = max(map(height, pairs), default=np.inf) + PASS_DEPTH_KT
+    proved, frames = np.unique(pool.pairs[pool.balanced], axis=0, return_counts=True)
+    others = [(i, j) for i, j in proved[frames >= PROVING_FRAMES].tolist() if (i, j) not in pairs]
+    pairs += [pair for pair in others if height(pair) <= highest]
     points = frontier.microstates.project(pool.features)
     for state in states:
         if not any(state in pair for pair in pairs):
@@ -148,7 +161,7 @@ def _refining_seeds(
     """Walkers that cross anew from either basin, walkers along the ridge, and segments that train the network."""
     if (pool := frontier.candidates) is None:
         return []
-    visits = frontier.microstates.visits[pool.cells]
+    visits = frontier.microstates.trained_visits[pool.cells]
     bottoms = [np.flatnonzero(pool.states == state) for state in pair]
     bottoms = [draw(rows, RARITY_POWER * np.log(visits[rows] + 1), count, rng) for rows in bottoms]
     tops, seeds = _ridge_rows(frontier, pair, count, rng), []
@@ -273,7 +286,7 @@ def _plug_in(name: str) -> Policy:
     installed = entry_points(group=PLUG_INS)
     if name not in installed.names:
         names = ", ".join([*POLICIES, *sorted(installed.names - POLICIES.keys())])
-        raise InputError(f"there is no policy {name[:100]!r}. Choose one of: {names}")
+        raise InputError(f"sampling.policy: there is no policy {name[:100]!r}. Choose one of: {names}")
     try:
         policy = installed[name].load()
     except Exception as error:

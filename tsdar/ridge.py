@@ -14,15 +14,21 @@ from tsdar.trained_model import TrainedModel
 from tsdar.walker import Stride, WalkerMap
 
 # A level is the artanh of the progress along the arc between the states' centres: 0 at the OOD peak.
-HALF_WIDTH = 0.2
-FOOT, FARTHEST = 0.9, 2.6  # beyond the foot, the embedding is too squeezed to show the way up
-CORRECTIONS = (0.1, 0.6)  # least and most, after one fall
+HALF_WIDTH = 0.3  # of the band that a walker keeps to
+CORRECTIONS = (0.1, 0.4)  # of the band's level after one fall: least and most
+FALLEN, FARTHEST = (
+    0.7,
+    2.6,
+)  # beyond the first a fall's side is plain, and beyond the second levels mean little
+PATIENCE = 80  # moves outside the band, after which the walker climbs anew
+SLACK = 1.0  # moves that a climber may slip back from its best. With none, it strains the molecule and jams.
+CLIMBING_MOVES_PER_FRAME = (20, 20)  # short, so that few end beyond the slack
 FARTHEST_ASIDE = 0.6  # from the arc, towards a third state
 
 
 class Ridge(BaseModel, frozen=True):
     pair: tuple[int, int]
-    target: list[float]  # what a walker below the foot heads for, in the microstates' projection
+    target: list[float]  # what a climber heads for, in the microstates' projection
 
 
 class RidgeWalker:
@@ -35,41 +41,61 @@ class RidgeWalker:
 
     def __init__(self, model: TrainedModel, known: WalkerMap, ridge: Ridge, start: np.ndarray) -> None:
         self._model, self._known, self._ridge = model, known, ridge
-        self._wanted, self._correction = 0.0, CORRECTIONS[1] / 2
-        self._level, self._to_target = self._level_of(start), self._distance_to_target(start)
-        self._falls: list[float] = []
-        self._moved = True
-        self.stride = Stride()
+        self._target, self._point = np.array(ridge.target), known.project(start)
+        self._level, self._band, self._correction = self._level_of(start), 0.0, CORRECTIONS[1]
+        self._last_fall, self._moved, self._moves_outside, self._move_length = 0.0, True, 0, 0.0
+        self._nearest = math.inf  # to the target
+        self._climbing = True
+        self._stop_if_arrived(crossed=False)
+        self._strides = Stride(), Stride(CLIMBING_MOVES_PER_FRAME)
+
+    @property
+    def stride(self) -> Stride:
+        return self._strides[self._climbing]
 
     @property
     def lets_go(self) -> bool:
         """Whether the next frame is to be free dynamics, whose end goes to `fell_to`."""
-        return self._moved and abs(self._level - self._wanted) <= 2 * HALF_WIDTH
-
-    @property
-    def balanced(self) -> bool:
-        """Whether it has just fallen both ways from about where it is."""
-        return not self._moved and len(set(self._falls[-2:])) == 2
+        return self._moved and not self._climbing and abs(self._level - self._band) <= 1.5 * HALF_WIDTH
 
     def keeps(self, features: np.ndarray) -> bool:
-        level, to_target = self._level_of(features), self._distance_to_target(features)
-        now, before = (abs(each - self._wanted) for each in (level, self._level))
-        if self._falls or min(now, before) < FOOT:
-            kept = now <= max(before, HALF_WIDTH)
+        level, point = self._level_of(features), self._known.project(features)
+        gap = abs(level - self._band)
+        if self._climbing:
+            # The embedding squeezes a basin to a point, so it cannot show the way up.
+            before, after = (float(np.linalg.norm(each - self._target)) for each in (self._point, point))
+            self._move_length += (abs(after - before) - self._move_length) / 8
+            self._nearest = min(self._nearest, before, after)
+            kept = after <= max(self._nearest + SLACK * self._move_length, before)
         else:
-            kept = to_target <= self._to_target
+            kept = gap <= max(abs(self._level - self._band), HALF_WIDTH)
         if kept:
-            self._level, self._to_target, self._moved = level, to_target, True
+            crossed = math.isfinite(level + self._level) and level * self._level < 0
+            self._level, self._point, self._moved = level, point, True
+            if self._climbing:
+                self._stop_if_arrived(crossed)
+        outside = not self._climbing and abs(self._level - self._band) > 1.5 * HALF_WIDTH
+        self._moves_outside = (self._moves_outside + 1) * outside
+        if self._moves_outside > PATIENCE:
+            self._climbing, self._nearest, self._band = True, math.inf, 0.0
         return kept
 
-    def fell_to(self, features: np.ndarray) -> None:
-        if not math.isinf(level := self._level_of(features)):
-            side = math.copysign(1, level - self._level if abs(level) < FOOT else level)
-            again = self._falls[-1:] in ([], [side])
-            self._correction = float(np.clip(self._correction * (1.4 if again else 0.5), *CORRECTIONS))
-            self._wanted = float(np.clip(self._wanted - side * self._correction, -FARTHEST, FARTHEST))
-            self._falls.append(side)
+    def fell_to(self, features: np.ndarray) -> bool:
+        """Whether this fall went the other way from the one before."""
         self._moved = False
+        if math.isinf(level := self._level_of(features)):
+            return False
+        side = math.copysign(1, level if abs(level) > FALLEN else level - self._level)
+        balanced, self._last_fall = side == -self._last_fall, side
+        self._correction = float(np.clip(self._correction * (0.5 if balanced else 1.4), *CORRECTIONS))
+        self._band = float(np.clip(self._band - side * self._correction, -FARTHEST, FARTHEST))
+        return balanced
+
+    def _stop_if_arrived(self, crossed: bool) -> None:
+        if crossed or abs(self._level) <= HALF_WIDTH:
+            self._climbing = False
+        elif np.linalg.norm(self._point - self._target) < self._known.radius / 3:
+            self._climbing, self._band = False, float(np.clip(self._level, -FARTHEST, FARTHEST))
 
     def _level_of(self, features: np.ndarray) -> float:
         """Infinite in a third state."""
@@ -79,8 +105,5 @@ class RidgeWalker:
             return math.inf
         beyond = tuple(scores.pairs[0]) != pair  # past its centre, where the arc's progress folds back
         return math.atanh(
-            math.copysign(min(1 if beyond else abs(progress), math.tanh(FARTHEST + FOOT)), progress)
+            math.copysign(min(1 if beyond else abs(progress), math.tanh(FARTHEST + 1)), progress)
         )
-
-    def _distance_to_target(self, features: np.ndarray) -> float:
-        return float(np.linalg.norm(self._known.project(features) - self._ridge.target))

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, ByteSize, Field, StrictBool, StrictInt, model_validator
+from pydantic import ByteSize, Field, StrictBool, StrictInt, model_validator
 
 from tsdar.errors import InputError
 from tsdar.feature_spec import FeatureSpec
@@ -17,16 +17,10 @@ MAX_STATES = 12
 MAX_RANDOM_SEED = 2**63 - 1
 
 
-def _known_policy(name: str) -> str:
-    from tsdar.policies import find_policy
-
-    find_policy(name)
-    return name
-
-
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
 Origin = Literal["equilibrium", "seeded", "biased"]
-PolicyName = Annotated[str, AfterValidator(_known_policy)]
+# Looked up only where it is to run: a client need not have a plug-in, and a stored campaign outlives it.
+PolicyName = Annotated[Name, Field(examples=["tsdar", "least-counts", "ood", "max-entropy", "plain"])]
 
 
 class DynamicsSpec(Table):

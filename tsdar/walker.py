@@ -40,14 +40,15 @@ class WalkerMap(Record):
 class Stride:
     """Moves are short where the slope is steep: a long one would always end further down."""
 
-    def __init__(self) -> None:
-        self.moves_per_frame = MOVES_PER_FRAME[0]
+    def __init__(self, limits: tuple[int, int] = MOVES_PER_FRAME) -> None:
+        self.moves_per_frame = self._fewest = limits[0]
+        self._most = limits[1]
         self._kept_share = KEPT_SHARES[1]
 
     def note(self, kept: bool) -> None:
         self._kept_share += (kept - self._kept_share) / 8
         change = int(self._kept_share < KEPT_SHARES[0]) - int(self._kept_share > KEPT_SHARES[1])
-        self.moves_per_frame = min(max(self.moves_per_frame + change, MOVES_PER_FRAME[0]), MOVES_PER_FRAME[1])
+        self.moves_per_frame = min(max(self.moves_per_frame + change, self._fewest), self._most)
 
 
 class Walker:

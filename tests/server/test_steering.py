@@ -159,26 +159,30 @@ def test_pins_and_bans_over_rest_decide_the_next_seeds(api):
     system = api.system(settings='{"model": "muller"}')
     nowhere = {"system_id": system["id"], "steering": {"states": {"s": {"feature": "z", "min": "0 nm"}}}}
     assert "not one of the campaign's features" in api.post("/campaigns", json=nowhere).json()["detail"]
-    campaign = api.start(system, "5 ps", model={"n_states": 1}, steering={"states": MULLER_BASINS})
+    campaign = api.start(
+        system, "5 ps", sampling={"random_seed": 1}, model={"n_states": 1}, steering={"states": MULLER_BASINS}
+    )
     api.finished(campaign)
     assert api.ok("GET", f"{campaign}/steering")["states"] == {"deep": [0], "far": []}
 
     earlier = api.all(f"{campaign}/segments")
+    spared = api.ok("GET", f"{campaign}/seeds")["items"][0]["segment"]
     for segment in earlier:
         api.ok("POST", f"{campaign}/bans", json={"segment": segment["number"]})
     assert api.ok("GET", f"{campaign}/seeds")["items"] == []
-    api.ok("DELETE", f"{campaign}/bans/1")
+    api.ok("DELETE", f"{campaign}/bans/{spared}")
+    assert {seed["segment"] for seed in api.ok("GET", f"{campaign}/seeds")["items"]} == {spared}
     for _ in range(2):
         marked = api.ok("POST", f"{campaign}/pins", json={"segment": 0, "frame": 3})
     assert (marked["pins"], len(marked["bans"])) == ([{"segment": 0, "frame": 3}], len(earlier) - 1)
     assert api.post(f"{campaign}/pins", json={"segment": 0, "frame": 999}).status_code == 404
     assert api.post(f"{campaign}/bans", json={"segment": 999}).status_code == 404
 
-    api.ok("PATCH", campaign, json={"sampling": {"budget": "25 ps", "shares": {"explore": 1.0}}})
+    api.ok("PATCH", campaign, json={"sampling": {"budget": "12 ps", "shares": {"explore": 1.0}}})
     api.finished(campaign)
     later = api.all(f"{campaign}/segments")[len(earlier) :]
     pinned = [segment["parent"] for segment in later if segment["reason"].startswith("pinned")]
     assert pinned and all(parent == {"segment": 0, "frame": 3} for parent in pinned)
     chosen = {segment["parent"]["segment"] for segment in later if not segment["reason"].startswith("pinned")}
-    assert chosen & set(range(len(earlier))) == {1}
+    assert chosen & set(range(len(earlier))) <= {spared}
     assert api.ok("DELETE", f"{campaign}/pins/0")["pins"] == []

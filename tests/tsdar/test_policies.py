@@ -20,7 +20,6 @@ from tsdar.policies import (
     max_entropy,
     refine,
 )
-from tsdar.spec import CampaignSpec
 from tsdar.trained_model import TrainedModel
 
 TWO_STATES = TrainedModel(
@@ -190,8 +189,7 @@ def plug_ins(tmp_path, monkeypatch):
 
 
 def test_an_installed_package_can_bring_a_policy(pieces, plug_ins):
-    name = CampaignSpec.read({"sampling": {"policy": "rightmost"}}).sampling.policy
-    seeds = find_policy(name)(frontier_of(pieces, TWO_STATES), 5, np.random.default_rng(0))
+    seeds = find_policy("rightmost")(frontier_of(pieces, TWO_STATES), 5, np.random.default_rng(0))
     assert len(seeds) == 5 and positions(seeds, pieces)[:, 0].min() > 2
 
 

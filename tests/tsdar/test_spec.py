@@ -14,7 +14,6 @@ from tsdar.spec import CampaignFile, CampaignSpec
         ({"dynamic": {}}, "Did you mean 'dynamics'"),
         ({"dynamics": {"temperature": 300}}, "dynamics.temperature: 300 has no unit"),
         ({"dynamics": {"timestep": "0 fs"}}, "dynamics.timestep: .*greater than 0"),
-        ({"sampling": {"policy": "best"}}, "no policy 'best'"),
         ({"sampling": {"segment_length": "1 ps"}, "model": {"lag": "2 ps"}}, "model.lag is 2 ps"),
         (
             {"dynamics": {"timestep": "3 fs"}, "sampling": {"frame_interval": "0.2 ps"}},

@@ -48,10 +48,9 @@ def test_a_ridge_walker_finds_the_true_ridge_and_its_pass_wherever_the_network_p
     )
     rng, here, balanced = np.random.default_rng(0), np.array([-1.0, -1.0]), []
     walker = RidgeWalker(model, known, Ridge(pair=(0, 1), target=[0, -1]), here)
-    for _ in range(250):
-        if walker.lets_go:
-            walker.fell_to(move(here, 25))
-            balanced += [here] * walker.balanced
+    for _ in range(1000):
+        if walker.lets_go and walker.fell_to(move(here, 25)):
+            balanced.append(here)
         for _ in range(4):
             here = there if walker.keeps(there := move(here)) else here
     x, y = np.array(balanced[10:]).T

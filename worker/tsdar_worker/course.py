@@ -160,7 +160,7 @@ def _matched(text: str, solute: Topology) -> np.ndarray:
 
     def atoms_by_key(residues: list[app.Residue]) -> dict[tuple, int]:
         seen: Counter[tuple] = Counter()
-        keys = {}
+        keys: dict[tuple, int] = {}
         for residue in residues:
             place = () if in_order else (residue.name, residue.id, residue.insertionCode.strip())
             seen[place] += 1

@@ -83,14 +83,15 @@ class SegmentRun:
 
     def _walk(self, walker: Walker | RidgeWalker, steps: int, pulse: Callable[[], None]) -> None:
         """A frame's worth of steps, kept or not."""
+        balanced = False
         if isinstance(walker, RidgeWalker) and walker.lets_go:
             self._go_back()  # for fresh velocities
-            walker.fell_to(self._recorder.features_of(self._engine.advance(steps, pulse)))
+            balanced = walker.fell_to(self._recorder.features_of(self._engine.advance(steps, pulse)))
             self._go_back()
         else:
             self._move(walker, steps, pulse)
         self._energies.append(self._engine.potential_energy_kt())
-        self._balanced.append(isinstance(walker, RidgeWalker) and walker.balanced)
+        self._balanced.append(balanced)
 
     def _move(self, walker: Walker | RidgeWalker, steps: int, pulse: Callable[[], None]) -> None:
         moves = walker.stride.moves_per_frame

@@ -10,6 +10,7 @@ from typing import Any
 from dask.system import CPU_COUNT
 from rich.filesize import decimal
 
+from tsdar.policies import find_policy
 from tsdar.units import format_time
 from tsdar_server.cli.inputs import read_inputs
 from tsdar_worker.confined import run_confined
@@ -18,6 +19,7 @@ from tsdar_worker.dry_run import Checked, CheckOrder, check_here
 
 def check_campaign(given: Sequence[Path], options: Mapping[str, Any], as_json: bool) -> None:
     inputs = read_inputs(given, options)
+    find_policy(inputs.spec.sampling.policy)
     with TemporaryDirectory(prefix="tsdar-") as folder:
         for name, path in inputs.files.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)

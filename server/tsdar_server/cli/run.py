@@ -9,6 +9,7 @@ from typing import Any
 
 from tsdar.client import Client, ServiceError
 from tsdar.errors import InputError
+from tsdar.policies import find_policy
 from tsdar.schemas import Campaign, CampaignChange
 from tsdar_server.cli.inputs import Inputs, could_be_part_of_a_system, read_inputs
 from tsdar_server.cli.local import follow, private_service, write_results
@@ -20,6 +21,7 @@ def run_campaign(
     given: Sequence[Path], out: Path | None, options: Mapping[str, Any], workers: int | None
 ) -> None:
     inputs = read_inputs(given, options)
+    find_policy(inputs.spec.sampling.policy)
     out = out or Path("runs", re.sub(r"[^\w-]+", "-", inputs.spec.name).strip("-") or "campaign")
 
     with private_service(out, workers, STOPPED) as (_, client):
