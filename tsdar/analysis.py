@@ -14,7 +14,7 @@ from tsdar.findings import Analysis, Findings, FoundFrame, FoundTransitionState,
 from tsdar.fit_result import FitResult
 from tsdar.fitting import fit
 from tsdar.frontier import Frontier
-from tsdar.identity import number_to_keep
+from tsdar.identity import keeps_the_states, number_to_keep
 from tsdar.markov_estimates import MarkovEstimates
 from tsdar.markov_round import measure_sample
 from tsdar.microstates import Microstates
@@ -45,12 +45,18 @@ def analyse(
     trajectories = [stretch.features() for stretch in sample]
 
     result, notes = _train(trajectories, spacing, previous, settings, int(rng.integers(2**31)))
-    if result and earlier and earlier.bottoms is not None and settings.n_states is None:
-        result = _keeping_identities(
-            result, trajectories, sample, earlier, settings, int(rng.integers(2**31))
-        )
+    held = None  # the last round, if its model must serve again
+    if result and earlier and earlier.bottoms is not None:
+        if settings.n_states is None:
+            result = _keeping_identities(
+                result, trajectories, sample, earlier, settings, int(rng.integers(2**31))
+            )
+        if settings.measured_from and not keeps_the_states(result, earlier.bottoms):
+            result, held = None, earlier
     notes += _spacing_notes(pieces, spacing)
     saved_model = dataclasses.replace(result.model, features=settings.features).to_bytes() if result else None
+
+    saved_model = held.frontier.saved_model if held else saved_model
 
     microstates = Microstates.fit([*trajectories, *walked], result.lag if result else 1)
     frontier = Frontier(microstates=microstates, saved_model=saved_model)
@@ -65,6 +71,14 @@ def analyse(
         markov, ensemble = measure_sample(result, sample, settings.ancestry, interval_ps, rng)
         findings = _findings(result, markov, sample, passes, spacing, notes)
     keys = [piece.key for piece in pieces]
+    if held:
+        said = (
+            "This round's training merged states that are being measured, so the last round's model was kept."
+        )
+        findings = held.findings.model_copy(
+            update={"notes": list(dict.fromkeys([said, *held.findings.notes]))}
+        )
+        return held.model_copy(update={"frontier": frontier, "findings": findings, "sample": keys}), pieces
     analysis = Analysis(
         frontier=frontier,
         findings=findings,
@@ -138,7 +152,7 @@ def _keeping_identities(
 
     since = settings.measured_from or 0
     count = number_to_keep(result, earlier.bottoms, was_known if since else None)
-    if count != result.n_states:
+    if count != result.n_states or (since and not keeps_the_states(result, earlier.bottoms)):
         with suppress(InputError):  # the data no longer holds that many
             kept = fit(trajectories, result.lag, count, random_seed, warm_start=earlier.frontier.model)
             said = f"The states of the last round were kept: this round's data alone would give {result.n_states}."

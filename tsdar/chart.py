@@ -4,7 +4,7 @@ The network tells which side of a barrier a frame is on, but squeezes each basin
 measured along *legs*: straight coordinates that are 0 at a state's bottom and 1 at one of its transition states.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -19,9 +19,10 @@ CREST_LEVELS = 2  # and beyond them, for frames that the network puts more than 
 BINS_PER_LEG = LEVELS + CREST_LEVELS
 CORE_LEVELS = 6
 WIDE_CORE_LEVELS = 12  # no result may depend on which of the two cores is used
-ROUTES_PER_PAIR = 3
+PASSES_PER_PAIR = 3
 FRAMES_PER_ROUTE = 3
-SAME_ROUTE = 0.45  # frames of a ridge are on one route if linked by steps of this share of their climb
+# Against the climb to a ridge: the longest step that links the frames of one pass, and the spread that divides it.
+SAME_PASS, WIDEST_ROUTE = 0.45, 0.3
 SHRINKAGE = 0.05
 
 Pair = tuple[int, int]
@@ -39,20 +40,28 @@ class Chart(Record):
     @classmethod
     def draw(
         cls, saved_model: bytes, bottoms: np.ndarray, frames: np.ndarray, ridges: Mapping[Pair, np.ndarray]
-    ) -> "Chart | None":
-        """From the features of any frames, and of some on each barrier. None unless every state has a leg."""
+    ) -> "Chart":
+        """From the features of any frames, and of some on each barrier.
+
+        A state that no barrier joins to the rest gets a straight route to its nearest neighbour.
+        """
         model = TrainedModel.from_bytes(saved_model)
         points, origins = model.components(frames), model.components(bottoms).astype(float)
         scores = model.score_components(points)
         routes, directions = [], []
+        ridges = {pair: ridge for pair, ridge in ridges.items() if len(ridge)}
+        for state in sorted(set(range(model.n_states)).difference(*ridges)):
+            gaps = squared_distances(origins[state : state + 1], origins)[0]
+            first, second = sorted(
+                (state, int(np.where(np.arange(len(gaps)) == state, np.inf, gaps).argmin()))
+            )
+            ridges[first, second] = bottoms[[first, second]].mean(axis=0, keepdims=True)
         for pair, ridge in ridges.items():
-            for top in _separate_routes(model.components(ridge), origins[list(pair)]):
+            for top, whole in _routes_over(model.components(ridge), origins[list(pair)]):
                 routes.append(pair)
                 for state in pair:
                     basin = points[(scores.states == state) & (scores.ood < model.ood_threshold)]
-                    directions.append(_discriminant(basin, origins[state], top))
-        if len(np.unique(routes)) < model.n_states:
-            return None
+                    directions.append(_discriminant(basin, origins[state], top, whole))
         offsets = -(origins[np.ravel(routes)] * directions).sum(axis=1)
         return cls(
             saved_model=saved_model,
@@ -143,26 +152,38 @@ class Chart(Record):
         return np.arccos(np.clip(self.model.centres @ self.model.centres.T, -1, 1)) / 2
 
 
-def _separate_routes(ridge: np.ndarray, bottoms: np.ndarray) -> list[np.ndarray]:
-    """A barrier's frames, split where they do not join up. The largest groups come first."""
-    if not len(ridge):
-        return []
-    climb = np.median(squared_distances(ridge, bottoms.astype(ridge.dtype)).min(axis=1))
-    _, groups = connected_components(squared_distances(ridge, ridge) <= SAME_ROUTE**2 * climb, directed=False)
+def _routes_over(ridge: np.ndarray, bottoms: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each route's frames, and those of its whole pass.
+
+    A wide pass gets two routes. Walkers would otherwise all take the side that begins lower, wherever it ends.
+    """
+    climb = np.sqrt(np.median(squared_distances(ridge, bottoms.astype(ridge.dtype)).min(axis=1)))
+    _, groups = connected_components(
+        squared_distances(ridge, ridge) <= (SAME_PASS * climb) ** 2, directed=False
+    )
     sizes = np.bincount(groups)
     largest = [group for group in np.argsort(-sizes, kind="stable") if sizes[group] >= FRAMES_PER_ROUTE]
-    # In many dimensions nothing joins up.
-    if sizes[largest[:ROUTES_PER_PAIR]].sum() < len(ridge) / 2:
-        return [ridge]
-    return [ridge[groups == group] for group in largest[:ROUTES_PER_PAIR]]
+    passes = [ridge[groups == group] for group in largest[:PASSES_PER_PAIR]]
+    if sum(map(len, passes)) < len(ridge) / 2:  # in many dimensions, nothing joins up
+        passes = [ridge]
+    for whole in passes:
+        centred = whole - whole.mean(axis=0)
+        along = centred @ np.linalg.svd(centred, full_matrices=False)[2][0]
+        beyond = along > np.mean(np.quantile(along, [0.05, 0.95]))
+        wide = (
+            along.std() > WIDEST_ROUTE * climb
+            and FRAMES_PER_ROUTE <= beyond.sum() <= len(whole) - FRAMES_PER_ROUTE
+        )
+        for top in (whole[beyond], whole[~beyond]) if wide else [whole]:
+            yield top, whole
 
 
-def _discriminant(basin: np.ndarray, bottom: np.ndarray, top: np.ndarray) -> np.ndarray:
-    """Fisher's direction, which ignores whatever moves freely in the basin or along the ridge."""
+def _discriminant(basin: np.ndarray, bottom: np.ndarray, top: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """Fisher's direction from `bottom` to `top`. It ignores whatever moves freely in the basin or along the pass."""
     climb = top.mean(axis=0) - bottom
     scatter = sum(
         deviations.T @ deviations / max(len(deviations), 1)
-        for deviations in (basin - bottom, top - top.mean(axis=0))
+        for deviations in (basin - bottom, whole - whole.mean(axis=0))
     ) + np.zeros((len(bottom), len(bottom)))
     ridge = SHRINKAGE * np.trace(scatter) / len(bottom) + 1e-9
     direction = np.linalg.solve(scatter + ridge * np.eye(len(bottom)), climb)

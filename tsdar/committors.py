@@ -12,7 +12,7 @@ from tsdar.results import Committor, Estimate
 BAND = (0.3, 0.7)
 FALSE_SHARE = 0.1  # of the verified frames, at most, may be expected to lie outside the band
 HOPELESS = 0.15  # evidence from which a frame seldom recovers
-MOST_ELSEWHERE = 0.25
+MOST_ELSEWHERE, MOST_UNDECIDED = 0.25, 0.1
 FEWEST_FRAMES = 8  # for an ensemble
 MOST_SPREAD = 0.25  # committors spread evenly from 0 to 1 have 0.29
 HISTOGRAM_BINS = 10
@@ -95,9 +95,15 @@ def describe_ensemble(outcomes: Sequence[Outcomes]) -> tuple[Estimate, Estimate]
     return _estimate(*mean_ends), _estimate(*spread_ends)
 
 
-def ensemble_passes(mean: Estimate, spread: Estimate) -> bool:
+def ensemble_passes(outcomes: Sequence[Outcomes]) -> bool:
     """Half the frames at 0 and half at 1 have a mean of ½ too, so the spread must be narrow as well."""
-    return BAND[0] <= mean.low and mean.high <= BAND[1] and spread.high <= MOST_SPREAD
+    if (described := describe_ensemble(outcomes)) is None:
+        return False
+    mean, spread = described
+    decided, elsewhere, undecided = np.sum([(o.decided, o.elsewhere, o.undecided) for o in outcomes], axis=0)
+    shots = decided + elsewhere + undecided
+    accounted = elsewhere <= MOST_ELSEWHERE * shots and undecided <= MOST_UNDECIDED * shots
+    return bool(accounted and BAND[0] <= mean.low and mean.high <= BAND[1] and spread.high <= MOST_SPREAD)
 
 
 def histogram(outcomes: Sequence[Outcomes]) -> list[int]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from tsdar import committors, verification
 from tsdar.chart import Pair
 from tsdar.committors import FEWEST_FRAMES, HOPELESS, Outcomes
-from tsdar.estimates import Estimates
+from tsdar.estimates import Estimates, better_of, disagree
 from tsdar.findings import Findings, FoundFrame
 from tsdar.plan import Schedule
 from tsdar.results import Check, Committor, Estimate
@@ -16,6 +16,7 @@ from tsdar.units import format_time
 from tsdar.verification import FIRST_SHOTS, Trial
 
 MOST_FRAMES, USUAL_FRAMES = 100, 20  # for each pair: verified ones, and any
+FEWEST_WEIGHTED = 10  # verified frames, for flat walkers' to replace however many of the policy's
 # To have converged:
 FEWEST_VERIFIED, FEWEST_CROSSINGS = 20, 5
 WIDEST = 2.0  # the ratio of an interval's ends
@@ -41,14 +42,11 @@ class Barrier:
     mean: Estimate | None = None
     spread: Estimate | None = None
     histogram: tuple[int, ...] = ()
+    ensemble_verified: bool = False
 
     @property
     def verified(self) -> int:
         return sum(frame.verified for frame in self.frames)
-
-    @property
-    def ensemble_verified(self) -> bool:
-        return bool(self.mean and self.spread and committors.ensemble_passes(self.mean, self.spread))
 
 
 @dataclass(frozen=True)
@@ -58,20 +56,17 @@ class Conclusions:
     history: list[tuple[int, int]]  # each round's frames and number of states
     schedule: Schedule | None  # None where nothing is simulated
     allowances: Allowances | None
-
-    @cached_property
-    def by_walkers(self) -> bool:
-        """Whether the estimates are the flat walkers': those that say most, and of those the more precise."""
-        walked, markov = self.survey and self.survey.estimates, self.findings.estimates
-        if not walked or not markov:
-            return bool(walked)
-        return (walked.known, -walked.widest) >= (markov.known, -markov.widest)
+    superseded: bool = False  # whether shots or walkers ran under states that have since changed
 
     @cached_property
     def estimates(self) -> Estimates:
         return (
-            self.survey.estimates if self.survey and self.by_walkers else self.findings.estimates
-        ) or Estimates()
+            better_of(self.survey.estimates if self.survey else None, self.findings.estimates) or Estimates()
+        )
+
+    @property
+    def by_walkers(self) -> bool:
+        return self.survey is not None and self.estimates is self.survey.estimates
 
     @cached_property
     def barriers(self) -> list[Barrier]:
@@ -84,12 +79,21 @@ class Conclusions:
         for pair in self.survey.chart.pairs if self.survey else []:
             assert self.survey is not None
             if tried := [trial for trial in self.survey.tried(pair) if trial.ends]:
-                found[pair] = _judged(pair, tried, found.get(pair))
+                found[pair] = _judged(pair, tried, found.get(pair), self.survey.weighed)
         return [found[pair] for pair in sorted(found)]
 
     @property
     def notes(self) -> list[str]:
         notes = list(self.estimates.doubts)
+        walked, markov = self.survey and self.survey.estimates, self.findings.estimates
+        if self.superseded:
+            notes.append(
+                "The states changed after shots had been run, so what was found with the old cores is left out."
+            )
+        if walked and markov and disagree(walked, markov):
+            notes.append(
+                "A Markov model of the sampling disagrees with the flat walkers, whose estimates are given."
+            )
         if len(self.findings.states) > 1 and not self.estimates.known and (why := self._why_unmeasured()):
             notes.append(why)
         for barrier in self.barriers:
@@ -152,14 +156,13 @@ class Conclusions:
         return Check(subject="states", converged=settled, reason=reason, advice=None if settled else MORE)
 
     def _check_barriers(self) -> Check:
-        attention = (
-            dict(zip(self.survey.chart.pairs, self.survey.attention or [], strict=False))
-            if self.survey
-            else {}
-        )
-        judged = [
-            barrier for barrier in self.barriers if attention.get(barrier.pair, not attention) >= MATTERS
-        ]
+        judged = self.barriers
+        if survey := self.survey:
+            attention = dict(zip(survey.chart.pairs, survey.attention or [], strict=False))
+            least = MATTERS * max((attention.get(pair, 1) for pair in survey.pairs), default=0)
+            judged = [
+                each for each in judged if each.pair in survey.pairs and attention.get(each.pair, 1) >= least
+            ]
         settled = bool(judged) and all(
             (barrier.verified >= FEWEST_VERIFIED or barrier.ensemble_verified)
             and (barrier.crossings or 0) >= FEWEST_CROSSINGS
@@ -195,10 +198,12 @@ class Conclusions:
         )
 
 
-def _judged(pair: Pair, tried: list[Trial], untested: Barrier | None) -> Barrier:
+def _judged(pair: Pair, tried: list[Trial], untested: Barrier | None, weighed: bool) -> Barrier:
     """Once flat walkers have brought frames that hold up, only theirs are reported."""
     walked = [trial for trial in tried if trial.source == "walkers"]
-    boltzmann = len(walked) >= FEWEST_FRAMES or bool(verification.verified(walked))
+    others_verified = len(verification.verified([trial for trial in tried if trial.source == "policy"]))
+    holds_up = len(verification.verified(walked)) >= min(others_verified, FEWEST_WEIGHTED)
+    boltzmann = len(walked) >= FEWEST_FRAMES and holds_up
     family = walked if boltzmann else [trial for trial in tried if not trial.asked]
     verified = {trial.frame for trial in verification.verified(walked if boltzmann else tried)}
     ranked = sorted(tried, key=lambda trial: -trial.outcomes.evidence)
@@ -211,7 +216,8 @@ def _judged(pair: Pair, tried: list[Trial], untested: Barrier | None) -> Barrier
     best = verification.distinct(best)[:MOST_FRAMES]
     if untested and not best:
         return untested
-    ensemble = committors.describe_ensemble([Outcomes.of(trial.ends[:FIRST_SHOTS], pair) for trial in family])
+    firsts = [Outcomes.of(trial.ends[:FIRST_SHOTS], pair) for trial in family]
+    ensemble = committors.describe_ensemble(firsts)
     return Barrier(
         pair=pair,
         frames=[
@@ -225,7 +231,8 @@ def _judged(pair: Pair, tried: list[Trial], untested: Barrier | None) -> Barrier
             for trial in best
         ],
         crossings=len({trial.crossing for trial in best}),
-        weighted=boltzmann,
+        weighted=boltzmann and weighed,
+        ensemble_verified=committors.ensemble_passes(firsts),
         tried=len(family),
         mean=ensemble and ensemble[0],
         spread=ensemble and ensemble[1],

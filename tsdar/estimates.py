@@ -26,16 +26,28 @@ class Estimates(BaseModel):
     @property
     def known(self) -> int:
         """How many populations and passage times are not null."""
-        return sum(estimate is not None for estimate in self._wanted)
+        return sum(estimate is not None for estimate in self.wanted)
 
     @property
-    def _wanted(self) -> list[Estimate | None]:
+    def wanted(self) -> list[Estimate | None]:
         return [*self.populations, *(passage.mfpt_ps for passage in self.passages)]
 
     @property
     def widest(self) -> float:
         """The largest ratio of an interval's ends, over populations and passage times. Infinite if one is null."""
-        return max((e.high / e.low if e and e.low > 0 else np.inf for e in self._wanted), default=np.inf)
+        return max((e.high / e.low if e and e.low > 0 else np.inf for e in self.wanted), default=np.inf)
+
+
+def disagree(one: Estimates, other: Estimates) -> bool:
+    pairs = zip(one.wanted, other.wanted, strict=False)
+    return any(a and b and (a.high < b.low or b.high < a.low) for a, b in pairs)
+
+
+def better_of(walked: Estimates | None, markov: Estimates | None) -> Estimates | None:
+    """Those that say most, and then the more precise. Where the two disagree, the walkers' assume less."""
+    if not walked or not markov or disagree(walked, markov):
+        return walked or markov
+    return max(walked, markov, key=lambda each: (each.known, -each.widest))
 
 
 class Ensemble(Record):

@@ -17,9 +17,10 @@ TEAMS = (
     4  # at least. A team is one task's walkers, which move in step so that their frames are binned together.
 )
 WALKERS_PER_TEAM = 8
-BASIN_BINS = 4  # a basin gets at least as many visits as this many bins
+BASIN_BINS = 2  # a basin gets at least as many visits as this many bins
 PRIOR_FRAMES = 20  # the weight of the belief that transition paths keep to the crest
-LEAST_ATTENTION, UNCLIMBED_ATTENTION = 0.03, 0.4
+LEAST_ATTENTION, UNCLIMBED_SHARE = 0.03, 0.4
+FEW_PASSAGES = 5
 # A frame is a transition state if its shots divide: (after this many, the lesser share is at least this many).
 SCREEN = ((4, 1), (8, 2), (16, 6))
 
@@ -72,18 +73,23 @@ class Guide:
     flux: np.ndarray
 
     @classmethod
-    def of(cls, chart: Chart, counts: np.ndarray) -> "Guide":
+    def of(cls, chart: Chart, counts: np.ndarray, passages: np.ndarray) -> "Guide":
+        """`passages` counts those of walkers from core to core, (states, states)."""
         flux = equilibrium_flux(counts, apart=True)
         populations = flux.sum(axis=1)
         basins = np.bincount(chart.state_of_bin, populations)[chart.state_of_bin] + 1e-300
         capacities = np.array(
             [_narrowest_cut(flux, chart.along(route)) for route in range(len(chart.routes))]
         )
-        attention = _attention(chart, capacities, basins)
+        shares, heights = _shares_and_heights(chart, capacities, basins)
+        attention = np.maximum(shares * heights, LEAST_ATTENTION)
+        # A low barrier can be slow to walk over all the same, and the answer needs every link.
+        made = (passages + passages.T)[*np.transpose(chart.routes)] + FEW_PASSAGES
+        visits = np.maximum(shares * np.clip(0.6 * heights * made.max() / made, heights, 1), LEAST_ATTENTION)
         known = populations > 0
         # A bin that holds less than the way over the top is a dead end, and gets fewer visits.
-        shares, floors = (np.repeat(each, 2 * BINS_PER_LEG) for each in (attention, 2 * capacities + 1e-300))
-        weights = known * np.maximum(shares / np.maximum(populations, floors), BASIN_BINS / basins)
+        visits, floors = (np.repeat(each, 2 * BINS_PER_LEG) for each in (visits, 2 * capacities + 1e-300))
+        weights = known * np.maximum(visits / np.maximum(populations, floors), BASIN_BINS / basins)
         # Until its states are joined, a leg must be climbed further than it has been.
         highest = np.repeat(weights.reshape(-1, BINS_PER_LEG).max(axis=1), BINS_PER_LEG)
         unknown = 3 * np.where(highest > 0, highest, max(weights.max(), 1))
@@ -117,10 +123,12 @@ class Guide:
         return rates / max(rates.max(), 1e-300)
 
 
-def _attention(chart: Chart, capacities: np.ndarray, basins: np.ndarray) -> np.ndarray:
-    """A route matters if its barrier is high, unless another way round carries far more."""
+def _shares_and_heights(
+    chart: Chart, capacities: np.ndarray, basins: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A route matters less if another way round carries more, or if its barrier is low. Both measures reach 1."""
     if not (climbed := capacities > 0).any():
-        return np.ones(len(capacities))
+        return np.ones(len(capacities)), np.ones(len(capacities))
     capacities = np.where(climbed, capacities, capacities.max())
     widest = np.zeros((chart.n_states, chart.n_states))
     first, second = np.transpose(chart.routes)
@@ -130,8 +138,7 @@ def _attention(chart: Chart, capacities: np.ndarray, basins: np.ndarray) -> np.n
         widest = np.maximum(widest, np.minimum(widest[:, via, None], widest[via]))
     shares = np.sqrt(capacities / np.maximum(widest[first, second], capacities))
     heights = np.log(basins[::BINS_PER_LEG].reshape(-1, 2).max(axis=1) / capacities + 1)
-    attention = shares * (heights / heights[shares > 0.5].max()).clip(max=1)
-    return np.where(climbed, np.maximum(attention, LEAST_ATTENTION), UNCLIMBED_ATTENTION)
+    return np.where(climbed, shares, UNCLIMBED_SHARE), (heights / heights[shares > 0.5].max()).clip(max=1)
 
 
 def _narrowest_cut(flux: np.ndarray, bins: np.ndarray) -> float:

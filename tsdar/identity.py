@@ -28,3 +28,7 @@ def number_to_keep(result: FitResult, bottoms: np.ndarray, was_known: Callable[[
         if timescales[count - 2] >= KEEPING_GAP * max(timescales[count - 1], result.lag):
             return count
     return result.n_states
+
+
+def keeps_the_states(result: FitResult, bottoms: np.ndarray) -> bool:
+    return result.model.score(bottoms).states.tolist() == list(range(len(bottoms)))

@@ -8,17 +8,22 @@ from pydantic import BaseModel, ConfigDict
 
 from tsdar.chart import Chart, Pair
 from tsdar.estimates import Ensemble, Estimates
-from tsdar.flat_walkers import Guide, Stint
+from tsdar.flat_walkers import WALKERS_PER_TEAM, Guide, Stint
 from tsdar.pieces import FrameId
 from tsdar.records import Record
 from tsdar.verification import Trial
-from tsdar.walker_estimates import Measurement, estimate
+from tsdar.walker_estimates import Measurement, estimate, first_apart
 
 FEWEST_MOVE_STEPS = 15  # fresh velocities cost as much as a few steps, and too many of them add heat
 CHECKS_PER_SHOT = 25
 FEWEST_MOVES, FEWEST_SHOTS = 60_000, 600  # below which flat walkers seldom pass their checks
-WANTED_SHOTS = 25_000  # one-way. With these, the walkers' own error is the larger.
-SHOOTING_SHARES = (0.1, 0.3)
+WANTED_SHOTS = 15_000  # one-way. With these, the walkers' own error is the larger.
+SHOOTING_SHARES = (0.1, 0.25)
+FEWEST_SWEEPS = 100  # in a task
+MARGIN_SHOTS = 30  # set aside in each, so that a screen that has begun can end
+FEWEST_OFFERED, LIGHTEST = 20, 0.05
+MOST_SETBACKS = 2
+STINTS_TO_CONNECT = 5  # of each team
 BURN_IN = 0.2
 ESTIMATE_GROWTH = 1.4
 ENSEMBLE_BYTES, ENSEMBLE_FRAMES = 16 * 2**20, 20_000
@@ -51,6 +56,10 @@ class Pilot(BaseModel, frozen=True):
     def fewest_walking_steps(self) -> float:
         return FEWEST_MOVES * self.move_steps + FEWEST_SHOTS * self.shot_steps
 
+    @property
+    def shortest_stint(self) -> int:
+        return FEWEST_SWEEPS * WALKERS_PER_TEAM * self.move_steps
+
     def shooting_share(self, steps: float) -> float:
         return float(np.clip(WANTED_SHOTS * self.shot_steps / steps, *SHOOTING_SHARES))
 
@@ -76,15 +85,17 @@ class Survey(Record):
     model_config = ConfigDict(frozen=False)
 
     round: int  # whose chart it uses
-    model_version: int
     first_segment: int
     chart: Chart
     spent: dict[str, int]  # frame intervals by job, those under way and of earlier surveys included
-    failed_tasks: int = 0
+    spent_before: dict[str, int]
+    failed_tasks: int = 0  # in a row
+    resting_until: int = 0  # planned frames: after several failures, only sampling goes on for a while
 
     piloted: bool = False  # or being so
     pilot: Pilot | None = None
 
+    pairs: list[Pair]  # that are to be verified
     trials: list[Trial] = []
     offered: list[Trial] = []  # by flat walkers
     in_flight: list[FrameId] = []
@@ -95,27 +106,28 @@ class Survey(Record):
     started_teams: list[int] = []
     stints: list[int] = []  # their segments, in order
     counts: np.ndarray
+    passages: np.ndarray
     trodden: np.ndarray  # (bins,) frames of transition paths
     walkers_shots: Cost = Cost()
     paths: list[ExamplePath] = []
     estimated_stints: int = 0
     estimates: Estimates | None = None
     history: list[tuple[float, Estimates]] = []  # by simulated time, in ps
-    slow_motion: bool = False
+    setbacks: int = 0  # estimates in a row that showed a slow motion, or no way between two states
     attention: list[float] | None = None  # for each of the chart's pairs
 
     @classmethod
-    def begin(
-        cls, chart: Chart, round: int, model_version: int, first_segment: int, spent: dict[str, int]
-    ) -> "Survey":
+    def begin(cls, chart: Chart, round: int, first_segment: int, spent: dict[str, int]) -> "Survey":
         return cls(
             chart=chart,
             round=round,
-            model_version=model_version,
             first_segment=first_segment,
             spent=spent,
             costs=[Cost() for _ in chart.pairs],
             counts=np.zeros((chart.n_bins, chart.n_bins)),
+            passages=np.zeros((chart.n_states, chart.n_states)),
+            spent_before=dict(spent),
+            pairs=chart.pairs,
             trodden=np.zeros(chart.n_bins),
         )
 
@@ -123,9 +135,32 @@ class Survey(Record):
         """How to measure, given so many steps to do it with. None if they are too few."""
         if self.pilot is None:
             return None
-        if self.pilot.slow or self.slow_motion:
+        if self.pilot.slow or self.setbacks >= MOST_SETBACKS:
             return "Markov model"
-        return "flat walkers" if self.stints or steps >= self.pilot.fewest_walking_steps else None
+        one_task = self.pilot.shortest_stint + MARGIN_SHOTS * self.walkers_shots.per_shot(
+            self.pilot.shot_steps
+        )
+        return (
+            "flat walkers" if steps > (one_task if self.teams else self.pilot.fewest_walking_steps) else None
+        )
+
+    def used(self, job: str) -> int:
+        """A survey that replaces another has the jobs' shares anew, as far as the budget goes."""
+        return self.spent[job] - self.spent_before[job]
+
+    @property
+    def weighed(self) -> bool:
+        """Whether the walkers' weights have passed their checks."""
+        return bool(self.estimates and self.estimates.populations and all(self.estimates.populations))
+
+    def offers(self, pair: Pair) -> list[Trial]:
+        """None while they are too few for a draw by their weights to mean anything."""
+        offered = [trial for trial in self.offered if trial.pair == pair]
+        weights = np.array([trial.weight for trial in offered], float)
+        # Drawing the pool dry would bring up frames that equilibrium all but never visits.
+        least = LIGHTEST * (weights @ weights) / (weights.sum() + 1e-300)
+        offered = [trial for trial, weight in zip(offered, weights, strict=True) if weight > least]
+        return offered if len(offered) >= FEWEST_OFFERED else []
 
     def tried(self, pair: Pair) -> list[Trial]:
         return [trial for trial in self.trials if trial.pair == pair]
@@ -133,6 +168,7 @@ class Survey(Record):
     def absorb(self, stint: Stint) -> None:
         self.stints.append(stint.segment)
         self.counts = self.counts + stint.counts(self.chart.n_bins)
+        np.add.at(self.passages, tuple(stint.passages[:, 1:].T), 1)
         sides = self.chart.state_of_bin
         for path in stint.split_paths():
             if sides[path[0]] != sides[path[-1]]:
@@ -151,26 +187,21 @@ class Survey(Record):
         """Also returns the frames with their Boltzmann weights, if those passed their checks."""
         assert self.pilot is not None
         found = estimate(self.chart, settled, self.pilot.check_steps * timestep_ps)
-        self.estimated_stints, self.estimates, self.slow_motion = (
-            len(self.stints),
-            found.estimates,
-            found.slow_motion,
-        )
-        attention = Guide.of(self.chart, self.counts).attention
+        self.estimated_stints, self.estimates = len(self.stints), found.estimates
+        apart = len(self.stints) > STINTS_TO_CONNECT * self.teams and first_apart(self.passages > 0)
+        self.setbacks = self.setbacks + 1 if found.slow_motion or apart else 0
+        attention = Guide.of(self.chart, self.counts, self.passages).attention
         self.attention = [
             float(attention[[r == pair for r in self.chart.routes]].max()) for pair in self.chart.pairs
         ]
-        if found.frame_weights is None:
-            self.offered = []
-            return None
         ensemble, crossings = self._ensemble(settled, found)
-        rows = np.flatnonzero(ensemble.on_barrier[:, 0] >= 0)
+        assert ensemble.weights is not None
+        rows = np.flatnonzero((ensemble.on_barrier[:, 0] >= 0) & (ensemble.weights > 0))
         self._offer(ensemble, rows, crossings)
-        return _thinned(ensemble)
+        return _thinned(ensemble) if self.weighed else None
 
     def _ensemble(self, stints: Sequence[Stint], found: Measurement) -> tuple[Ensemble, np.ndarray]:
         """Every kept frame; and for each, a name that frames of one arrival at a barrier share."""
-        assert found.frame_weights is not None and found.screen_weights is not None
         sizes = [len(stint.kept) for stint in stints]
         kept, screens = (
             np.concatenate([getattr(stint, name) for stint in stints]) for name in ("kept", "screens")

@@ -18,8 +18,6 @@ MOST_SHOTS = 160
 WANTED_FRAMES = 60  # verified, for each pair of states
 WANTED_IN_ENSEMBLE = 48  # tried, where shots are too dear to verify single frames
 MOST_TRIED = 600
-LIGHTEST = 0.05
-FEWEST_OFFERED = 20  # by flat walkers, before a draw by their weights means anything
 
 
 class Trial(Record):
@@ -87,11 +85,7 @@ def choose(
     if not offered:
         return []
     if offered[0].weight is not None:
-        weights = np.array([trial.weight for trial in offered])
-        # Drawing a small pool dry would bring up frames that equilibrium all but never visits.
-        usual = weights @ weights / weights.sum()
-        offered = [trial for trial in offered if (trial.weight or 0) > LIGHTEST * usual]
-        merit = np.log(weights[weights > LIGHTEST * usual])
+        merit = np.log([trial.weight or 0 for trial in offered])
     else:
         used = Counter(trial.crossing for trial in tried)
         merit = -2 * _predicted_logits(offered, tried) ** 2 - np.log1p(

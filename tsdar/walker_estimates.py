@@ -15,6 +15,7 @@ from scipy.special import expit, ndtri, stdtrit
 from scipy.stats import binom
 
 from tsdar.chart import BINS_PER_LEG, CORE_LEVELS, WIDE_CORE_LEVELS, Chart
+from tsdar.committors import MOST_UNDECIDED
 from tsdar.estimates import Estimates, Passage
 from tsdar.flat_walkers import SCREEN, TEAMS, WALKERS_PER_TEAM, Stint, count_moves, equilibrium_flux
 from tsdar.results import Estimate, Profile
@@ -24,7 +25,6 @@ FEWEST_PASSAGES = 24  # of walkers, from core to core
 FEWEST_WALKERS = 10  # that made them
 FEWEST_PATHS = 15  # effective number of reactive shots
 FEWEST_SCREENED = 6  # effective number of frames that were found to be transition states
-MOST_UNDECIDED = 0.1
 MOST_PERSISTENCE = 0.6  # correlation between a walker's error in the first half of the run and in the second
 STUCK_PERSISTENCE = 0.75  # the same, of its shape
 RIGID_NM = 0.002
@@ -158,18 +158,24 @@ class _Records:
 @dataclass(frozen=True)
 class Measurement:
     estimates: Estimates
-    frame_weights: np.ndarray | None = None  # of the stints' kept frames, end to end
-    screen_weights: np.ndarray | None = None  # and of their screens
+    frame_weights: (
+        np.ndarray
+    )  # of the stints' kept frames, end to end; rough unless the populations are known
+    screen_weights: np.ndarray  # and of their screens
     slow_motion: bool = False  # whether walkers were found to stay apart
 
 
 def estimate(chart: Chart, stints: Sequence[Stint], check_ps: float) -> Measurement:
     """`stints` are in order, and those of the burn-in are left out."""
     records = _Records.join(chart, stints, check_ps)
-    if doubt := _too_few_passages(records):
-        return Measurement(Estimates(doubts=[doubt]))
     units = np.arange(2 * (records.moves[:, 0].max() // 2 + 1))
     whole = records.measure(units >= 0)
+    weights = (
+        records.frame_weights(whole["bins"], units >= 0),
+        records.screen_weights(whole["bins"], units >= 0),
+    )
+    if doubt := _too_few_passages(records):
+        return Measurement(Estimates(doubts=[doubt]), *weights)
     walkers = np.unique(records.moves[:, 0] // 2)
     without = [records.measure(units // 2 != walker, whole["bins"]) for walker in walkers]
     with np.errstate(all="ignore"):
@@ -178,7 +184,7 @@ def estimate(chart: Chart, stints: Sequence[Stint], check_ps: float) -> Measurem
             for name in whole
         }
     if doubt := _disagreement(records, units, walkers, whole, errors):
-        return Measurement(Estimates(doubts=[doubt]), slow_motion=True)
+        return Measurement(Estimates(doubts=[doubt]), *weights, slow_motion=True)
 
     t = stdtrit(len(walkers) - 1, 0.975)
     reach = {name: t * np.hypot(error, TIME_STEP_ERROR) for name, error in errors.items()}
@@ -213,13 +219,7 @@ def estimate(chart: Chart, stints: Sequence[Stint], check_ps: float) -> Measurem
                 )
             )
     estimates = Estimates(populations=populations, passages=passages, profiles=profiles, doubts=doubts)
-    if None in populations:
-        return Measurement(estimates, slow_motion=bool(camps))
-    return Measurement(
-        estimates,
-        records.frame_weights(whole["bins"], units >= 0),
-        records.screen_weights(whole["bins"], units >= 0),
-    )
+    return Measurement(estimates, *weights, slow_motion=bool(camps) and None in populations)
 
 
 def _too_few_passages(records: _Records) -> str | None:
@@ -230,7 +230,7 @@ def _too_few_passages(records: _Records) -> str | None:
     for pair in np.unique(ends, axis=0):
         made = walkers[(ends == pair).all(axis=1)]
         links[tuple(pair)] = len(made) >= FEWEST_PASSAGES and len(set(made)) >= FEWEST_WALKERS
-    if apart := _first_apart(links):
+    if apart := first_apart(links):
         return (
             f"Flat walkers have passed too seldom between states {apart[0]} and {apart[1]} to weigh one against "
             f"the other. {LONGER} So might features that resolve the barrier better."
@@ -302,7 +302,7 @@ def _passages(
     flows = records.path_weights(whole["bins"], everything)[:, None, None] * records.crossings[2][:, 0]
     screened = records.screen_weights(whole["bins"], np.ones(records.moves[:, 0].max() + 2, bool))
     timed = False
-    if apart := _first_apart(_effective_count(flows) >= FEWEST_PATHS):
+    if apart := first_apart(_effective_count(flows) >= FEWEST_PATHS):
         doubts.append(
             f"Too few two-way shots have joined states {apart[0]} and {apart[1]} to time them. {LONGER}"
         )
@@ -346,7 +346,7 @@ def _passages(
 def _passage_times(flux: np.ndarray, populations: np.ndarray) -> np.ndarray:
     """(from, to): the mean time from entering one core to reaching another, by any way round."""
     times = np.full(flux.shape, np.nan)
-    if not _first_apart(flux > 0):
+    if not first_apart(flux > 0):
         laplacian = np.diag(flux.sum(axis=1)) - flux
         for target in range(len(flux)):
             rest = np.arange(len(flux)) != target
@@ -354,7 +354,7 @@ def _passage_times(flux: np.ndarray, populations: np.ndarray) -> np.ndarray:
     return times
 
 
-def _first_apart(links: np.ndarray) -> tuple[int, int] | None:
+def first_apart(links: np.ndarray) -> tuple[int, int] | None:
     """Two states that these links do not join."""
     _, sets = connected_components(links, directed=False)
     return (0, int((sets != sets[0]).argmax())) if sets.any() else None

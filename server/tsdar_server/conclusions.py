@@ -31,6 +31,7 @@ def of(session: Session, campaign: CampaignRow, number: int | None = None) -> Co
         earlier.where(RoundRow.number <= row.number).order_by(RoundRow.number.desc()).limit(EARLIER_ROUNDS)
     )
     history = [(frames, len(states)) for frames, states in session.execute(earlier)][::-1]
-    return Conclusions(
-        rounds.findings(row), surveys.of_round(session, campaign, row.number), history, schedule, allowances
-    )
+    survey = surveys.of_round(session, campaign, row.number)
+    stored = survey or surveys.stored(session, campaign)
+    superseded = stored is not None and (survey is None or stored.spent_before["refine"] > 0)
+    return Conclusions(rounds.findings(row), survey, history, schedule, allowances, superseded)

@@ -65,9 +65,16 @@ def test_verified_frames_lie_in_the_band_and_their_intervals_hold():
 def test_an_ensemble_passes_by_its_spread_and_never_by_its_mean_alone(committors, passes):
     rng = np.random.default_rng(2)
     hits = rng.binomial(FIRST_SHOTS, np.tile(committors, 24)).tolist()
-    mean, spread = describe_ensemble([Outcomes(first=FIRST_SHOTS - each, second=each) for each in hits])
-    assert ensemble_passes(mean, spread) == passes
+    outcomes = [Outcomes(first=FIRST_SHOTS - each, second=each) for each in hits]
+    _, spread = describe_ensemble(outcomes)
+    assert ensemble_passes(outcomes) == passes
     assert spread.low <= np.std(committors) <= spread.high
+
+
+@pytest.mark.parametrize("lost", [{"undecided": 4}, {"elsewhere": 4}])
+def test_an_ensemble_whose_shots_often_reach_neither_core_does_not_pass(lost):
+    assert ensemble_passes([Outcomes(first=2, second=2)] * 48)
+    assert not ensemble_passes([Outcomes(first=2, second=2, **lost)] * 48)
 
 
 def test_shots_that_reach_a_third_state_or_none_are_counted_apart_and_verify_nothing():
@@ -102,5 +109,4 @@ def test_walkers_frames_are_drawn_by_their_weights_and_never_next_to_one_that_wa
     offered = [trial(i, weight=(1, 0.2, 1e-3)[i % 3]) for i in range(300)]
     chosen = verification.choose(offered, [trial(0, frame=3)], 49, np.random.default_rng(4))
     assert 33 <= sum(each.weight == 1 for each in chosen) < 49
-    assert len(verification.choose(offered, [], 300, np.random.default_rng(4))) == 200
     assert (0, 0) not in [each.frame for each in chosen]

@@ -63,6 +63,7 @@ class Experience(Record):
     """Of all teams so far."""
 
     counts: np.ndarray  # (bins, bins)
+    passages: np.ndarray  # (states, states)
     trodden: np.ndarray  # (bins,) frames of transition paths
 
 

@@ -35,7 +35,11 @@ def ask_for_shots(
         frames.finished_segment(session, campaign, segment, frame)
         survey = _survey_to_shoot_in(session, campaign, (segment, frame))
         if campaign.status != "paused":
+            converged = campaign.stop_reason == "converged"
             campaigns.resume(campaign)
+            campaign.stop_reason = (
+                "converged" if converged else None
+            )  # or the rest of the budget would start too
         shots.launch_asked(session, campaign, survey, (segment, frame), body.count)
         surveys.save(session, campaign, survey)
         return once.remember(session, _describe(survey, (segment, frame)))

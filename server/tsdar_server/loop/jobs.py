@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
 
+from tsdar.estimates import better_of
 from tsdar.frontier import Frontier
 from tsdar.measuring_seeds import along_routes, measuring_frames
 from tsdar.shares import Allowances
@@ -57,7 +58,7 @@ def _current_survey(session: Session, campaign: CampaignRow, allowances: Allowan
     # One that was begun early, for shots that a user asked for, has the poorer chart.
     if survey is None or (not survey.piloted and not survey.in_flight and survey.round < campaign.round):
         survey = surveys.begin(session, campaign, campaign.round)
-    return survey if survey and survey.failed_tasks < surveys.MOST_FAILED_TASKS else None
+    return survey if survey and campaign.planned_frames >= survey.resting_until else None
 
 
 @dataclass
@@ -73,7 +74,7 @@ class _Jobs:
         pace, spent = self.pace, self.survey.spent
         self.left = pace.budget_frames - self.campaign.planned_frames
         self.usual = round(BUNDLE_S / pace.segment_s * pace.frames_per_segment)
-        self.to_measure = min(self.allowances.most_measuring - spent["measure"], self.left)
+        self.to_measure = min(self.allowances.most_measuring - self.survey.used("measure"), self.left)
         self.sampled = self.campaign.planned_frames - sum(spent.values())
         self.steps_per_frame = campaigns.schedule_of(self.campaign).steps_per_frame
         wanted = self.to_measure > 0 and not self._precise()
@@ -86,9 +87,9 @@ class _Jobs:
             return True
         jobs: list[tuple[float, Callable[[], bool]]] = []
         if survey.pilot and allowances.verifying:
-            jobs.append((survey.spent["refine"] / allowances.verifying, self._verify))
+            jobs.append((survey.used("refine") / allowances.verifying, self._verify))
         if self.route:
-            jobs.append((survey.spent["measure"] / allowances.measuring, self._measure))
+            jobs.append((survey.used("measure") / allowances.measuring, self._measure))
         waiting = bool(self.route) or (survey.piloted and survey.pilot is None)
         if self.sampled < allowances.sampling or not waiting:
             jobs.append((self.sampled / max(allowances.sampling, 1), self._sample))
@@ -96,7 +97,8 @@ class _Jobs:
 
     def _precise(self) -> bool:
         by_markov = rounds.findings(rounds.adopted(self.session, self.campaign)).estimates
-        return any(found and found.widest <= PRECISE for found in (self.survey.estimates, by_markov))
+        found = better_of(self.survey.estimates, by_markov)
+        return found is not None and found.widest <= PRECISE
 
     def _sample(self) -> bool:
         bundles.seed(self.session, self.campaign, self.pace, self.frontier)
@@ -116,16 +118,17 @@ class _Jobs:
         named = steering.focus(
             self.session, self.campaign, self.campaign.round, self.survey.chart.pairs
         ).pairs
+        self.survey.pairs = self.survey.chart.pairs if named is None else named
         return shots.launch_trials(
             self.session,
             self.campaign,
             self.survey,
             steering.steered(self.session, self.campaign, self.frontier),
-            self.survey.chart.pairs if named is None else named,
             share,
-            min(share - self.survey.spent["refine"], self.left),
+            min(share - self.survey.used("refine"), self.left),
             self.usual,
             walking=self.route == "flat walkers",
+            patient=2 * self.survey.used("measure") < self.allowances.measuring,
         )
 
     def _measure(self) -> bool:
@@ -136,7 +139,7 @@ class _Jobs:
                 self.survey,
                 self.frontier,
                 self.pace.bundles_under_way,
-                min(self.allowances.measuring, self.survey.spent["measure"] + self.left),
+                min(self.allowances.measuring, self.survey.used("measure") + self.left),
                 self.to_measure,
                 self.usual,
             )

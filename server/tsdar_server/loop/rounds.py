@@ -143,8 +143,9 @@ def start(session: Session, campaign: CampaignRow, delay: int) -> None:
 
 def _measured_from(session: Session, campaign: CampaignRow) -> int | None:
     """The segment at which measuring began, if it has: from then on the states are held."""
-    first = select(TaskRow.first_segment).filter_by(campaign_id=campaign.id, kind="survey")
-    return session.scalar(first.order_by(TaskRow.first_segment).limit(1))
+    walking = select(TaskRow.details).filter_by(campaign_id=campaign.id, kind="survey")
+    details = session.scalar(walking.order_by(TaskRow.first_segment.desc()).limit(1))
+    return details["since"] if details else None
 
 
 def adopt(session: Session, campaign: CampaignRow, at_once: bool = False) -> bool:

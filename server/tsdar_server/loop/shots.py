@@ -1,6 +1,7 @@
 """Tasks of shots: the pilot, the verification of frames, and shots that a user asks for."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -67,23 +68,35 @@ def launch_trials(
     campaign: CampaignRow,
     survey: Survey,
     frontier: Frontier,
-    pairs: Sequence[Pair],
     share: int,
     room: int,
     usual: int,
     walking: bool,
+    patient: bool,
 ) -> bool:
-    """Shots for the pair that has had least of what it deserves. `share`, `room` and `usual` are frame intervals."""
+    """Shots for the pair that has had least of what it deserves. `share`, `room` and `usual` are frame intervals.
+
+    While flat walkers are `walking`, no pair gets more than it deserves; and hardly anything, if it can be
+    `patient` for their frames.
+    """
     assert survey.pilot is not None
+    pairs = survey.pairs
     per_frame, chart = campaigns.schedule_of(campaign).steps_per_frame, survey.chart
     deserved = np.array(survey.attention or np.ones(len(chart.pairs))) ** 2 * [
         pair in pairs for pair in chart.pairs
     ]
     deserved = np.maximum(deserved / max(deserved.sum(), 1e-30), LEAST_SHARE)
-    used = np.array([cost.steps for cost in survey.costs]) / (share * per_frame)
+    flying = Counter(trial.pair for trial in survey.trials if trial.frame in survey.in_flight)
+    steps = [
+        cost.steps + flying[pair] * SHOTS_PER_TRIAL * cost.per_shot(survey.pilot.shot_steps)
+        for pair, cost in zip(chart.pairs, survey.costs, strict=True)
+    ]
+    used = np.array(steps) / (share * per_frame)
     for index in np.argsort(used / deserved, kind="stable"):
         pair, shot = chart.pairs[index], survey.costs[index].per_shot(survey.pilot.shot_steps) / per_frame
-        ceiling = 1 if not walking else deserved[index] if survey.offered else EARLY_SHARE
+        ceiling = (
+            1 if not walking else EARLY_SHARE if patient and not survey.offers(pair) else deserved[index]
+        )
         if pair not in pairs or used[index] >= ceiling or room < 2 * FIRST_SHOTS * shot:
             continue
         singly = (
@@ -94,7 +107,7 @@ def launch_trials(
         count = int(
             np.clip(min(usual, room / 2, (ceiling - used[index]) * share) / each, 1, MOST_FRAMES_PER_TASK)
         )
-        if trials := _next_trials(session, campaign, survey, frontier, pair, count, singly, walking):
+        if trials := _next_trials(session, campaign, survey, frontier, pair, count, singly):
             enough = _enough(survey, trials[0])
             rules = [
                 _rule(trial, FIRST_SHOTS, MOST_SHOTS if singly else FIRST_SHOTS, enough) for trial in trials
@@ -139,12 +152,10 @@ def _next_trials(
     pair: Pair,
     count: int,
     singly: bool,
-    walking: bool,
 ) -> list[Trial]:
     """Frames that were left undecided, or else new ones: from flat walkers, where they offer any."""
     tried = [trial for trial in survey.tried(pair) if not trial.asked]
-    offered = [trial for trial in survey.offered if trial.pair == pair]
-    weighted = len(offered) >= verification.FEWEST_OFFERED
+    weighted = bool(offered := survey.offers(pair))
     family = [trial for trial in tried if (trial.weight is not None) == weighted]
     done = len(verification.verified(family)) if singly else len(family)
     if done >= (verification.WANTED_FRAMES if singly else verification.WANTED_IN_ENSEMBLE):
@@ -153,12 +164,14 @@ def _next_trials(
     most, enough = MOST_SHOTS if singly else FIRST_SHOTS, verification.enough_evidence(family)
     # Its own threshold moves a little with each result, which is no reason to shoot from a frame again.
     unfinished = [t for t in idle if verification.keep_shooting(t.ends, pair, FIRST_SHOTS, most, enough / 2)]
-    if unfinished or len(tried) >= verification.MOST_TRIED:
+    if unfinished or len(family) >= verification.MOST_TRIED:
         return unfinished[:count]
 
     rng = _rng(campaign)
     if not weighted:
         offered = _from_frontier(survey, frontier, pair, CHOICES_PER_FRAME * count + len(family), rng)
+    enrolled = {trial.frame for trial in survey.trials}
+    offered = [trial for trial in offered if trial.frame not in enrolled]
     return _enrol(session, campaign, survey, verification.choose(offered, tried, count, rng))
 
 

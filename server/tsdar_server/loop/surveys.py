@@ -18,6 +18,7 @@ SURVEY = "survey"
 LONGEST_SHOT = 25  # times the usual
 LONGEST_UNPILOTED_SHOT = 20  # segments
 MOST_FAILED_TASKS = 5
+REST = 0.05  # of the budget
 
 
 def stored(session: Session, campaign: CampaignRow) -> Survey | None:
@@ -35,7 +36,7 @@ def save(session: Session, campaign: CampaignRow, survey: Survey) -> None:
 def of_round(session: Session, campaign: CampaignRow, number: int) -> Survey | None:
     """The survey, if it is of this round's states."""
     survey = stored(session, campaign)
-    if survey is None or survey.model_version != campaign.model_version:
+    if survey is None or survey.chart.model.features != campaigns.features_of(campaign):
         return None
     holds = survey.round == number or survey.chart.has_the_states_of(rounds.model(session, campaign, number))
     return survey if holds else None
@@ -47,7 +48,7 @@ def begin(session: Session, campaign: CampaignRow, number: int) -> Survey | None
         return None
     earlier = stored(session, campaign)
     spent = earlier.spent if earlier else {"refine": 0, "measure": 0}
-    return Survey.begin(chart, number, campaign.model_version, campaign.segments, spent)
+    return Survey.begin(chart, number, campaign.segments, spent)
 
 
 def launch(
@@ -71,7 +72,11 @@ def launch(
         "most_steps": frames * schedule.steps_per_frame,
     }
     task = TaskRow(id=new_id(), kind=kind, campaign=campaign, first_segment=campaign.segments)
-    task.details = {"cores": survey.round, "job": job, "reserved": frames} | limits | details
+    task.details = (
+        {"cores": survey.round, "since": survey.first_segment, "job": job, "reserved": frames}
+        | limits
+        | details
+    )
     for segment in segments:
         segment.campaign_id, segment.task_id, segment.round = campaign.id, task.id, campaign.round
         segment.number, segment.frames, segment.probe = campaign.segments, 0, {"cores": survey.round}
@@ -118,5 +123,8 @@ def settle(campaign: CampaignRow, survey: Survey, task: TaskRow) -> bool:
     unused = task.details["reserved"] - task.frames
     campaign.planned_frames -= unused
     survey.spent[task.details["job"]] -= unused
-    survey.failed_tasks += task.status == "failed"
+    survey.failed_tasks = survey.failed_tasks + 1 if task.status == "failed" else 0
+    if survey.failed_tasks >= MOST_FAILED_TASKS:
+        rest = math.ceil(REST * campaigns.schedule_of(campaign).budget_frames)
+        survey.resting_until = campaign.planned_frames + rest
     return task.first_segment is not None and task.first_segment >= survey.first_segment

@@ -7,7 +7,7 @@ from tsdar.chart import WIDE_CORE_LEVELS
 from tsdar.flat_walkers import TEAMS, WALKERS_PER_TEAM, Stint
 from tsdar.frontier import Frontier
 from tsdar.pieces import FrameId
-from tsdar.survey import ExamplePath, Survey
+from tsdar.survey import MARGIN_SHOTS, ExamplePath, Survey
 from tsdar_server import campaigns, frames
 from tsdar_server.db import blobs, pieces
 from tsdar_server.db.tables import CampaignRow, SegmentRow, TaskRow
@@ -18,7 +18,6 @@ ENSEMBLE = "ensemble"
 MOST_TEAMS = 64
 MOVES_PER_WALKER = 10_000  # wanted before another team is worth its burn-in
 FEWEST_STINTS = 40  # in the share, so that the burn-in and the halves of the run can be cut out
-FEWEST_SWEEPS = 100
 EXAMPLE_PATHS = 5  # for each pair: the latest
 
 
@@ -40,8 +39,8 @@ def launch(
         survey.teams = int(np.clip(min(slots, affordable), TEAMS, MOST_TEAMS))
         survey.idle_teams = list(range(survey.teams))
     shot_steps = survey.walkers_shots.per_shot(survey.pilot.shot_steps)
-    margin = 30 * shot_steps
-    fewest = FEWEST_SWEEPS * WALKERS_PER_TEAM * move
+    margin = MARGIN_SHOTS * shot_steps
+    fewest = max(survey.pilot.shortest_stint, per_frame)
     steps = max(min(usual, share * TEAMS / (FEWEST_STINTS * survey.teams)) * per_frame, fewest)
     steps = int(min(steps, room * per_frame - margin))
     if steps < fewest or not survey.idle_teams:
@@ -67,7 +66,12 @@ def launch(
         shot_steps=shot_steps,
         shooting_share=survey.pilot.shooting_share(share * per_frame),
     )
-    blobs.put(session, task.id, "experience", Experience(counts=survey.counts, trodden=survey.trodden).pack())
+    blobs.put(
+        session,
+        task.id,
+        "experience",
+        Experience(counts=survey.counts, passages=survey.passages, trodden=survey.trodden).pack(),
+    )
     return True
 
 

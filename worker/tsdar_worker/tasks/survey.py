@@ -20,9 +20,10 @@ from tsdar_worker.tasks.simulate import engine_for
 if TYPE_CHECKING:
     from tsdar_worker.slot import Job
 
-SCREENS_PER_SHOT = 0.15
+SCREENS_PER_SHOT = 0.25
 SHOTS_PER_SCREEN = 9  # about
 SHAPE_DISTANCES = 64
+MOVE_LENGTHS = (0.3, 1.5)
 KEPT_SWEEPS = 24  # of a task's, whose frames are stored
 RENEWAL_GROWTH, LONGEST_UNRENEWED = 0.2, 200  # how soon the guide follows the counts: by share, and in sweeps
 
@@ -76,7 +77,7 @@ class _Walk:
             sweep += 1
 
     def _renew_guide(self) -> None:
-        self.guide = Guide.of(self.chart, self.counts)
+        self.guide = Guide.of(self.chart, self.counts, self.order.experience.passages)
         rates = self.guide.shooting_rates(self.chart, self.order.experience.trodden)
         share = self.order.shooting_share
         visits = self.guide.weights * self.guide.flux.sum(axis=1)
@@ -88,10 +89,12 @@ class _Walk:
 
     def _sweep(self) -> None:
         shooter, weights = self.shooter, self.guide.weights
+        # A frame at the end of a fast vibration would never keep a long move, so the length varies.
+        steps = round(self.order.move_steps * self.rng.uniform(*MOVE_LENGTHS))
         tried = []
         for start in self.here:
             shooter.launch(start)
-            tried.append(shooter.advance(self.order.move_steps))
+            tried.append(shooter.advance(steps))
         ends = self.chart.locate(shooter.features(tried))
         np.add.at(self.counts, (self.bins, ends), 1)
         self.moves.update(zip(range(len(tried)), self.bins.tolist(), ends.tolist(), strict=True))
