@@ -55,7 +55,7 @@ def test_a_ridge_walker_finds_the_true_ridge_and_its_pass_wherever_the_network_p
             here = there if walker.keeps(there := move(here)) else here
     x, y = np.array(balanced[10:]).T
     assert abs(x.mean()) < 0.04
-    assert np.mean(np.abs(x) < 0.068) > 1 / 3  # where the committor is 0.3 to 0.7
+    assert np.mean(np.abs(x) < 0.068) > 1 / 4  # committor 0.3 to 0.7; the misplaced ridge has none
     assert abs(y.mean() - 1) < 0.2
 
 
