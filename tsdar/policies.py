@@ -130,7 +130,7 @@ def _one_per_cell(pool: Candidates, rng: np.random.Generator) -> np.ndarray:
 
 def linking_pairs(frontier: Frontier) -> list[tuple[int, int]]:
     """The pairs that trajectories cross between, those with a ridge that walkers have found to be no higher
-    than theirs, and for a state that is in none, its nearest neighbour.
+    than theirs, and for a state that is in none, its two nearest neighbours.
     """
     pairs = frontier.pairs
     if (pool := frontier.candidates) is None or len(states := np.unique(pool.states).tolist()) < 2:
@@ -146,13 +146,13 @@ def linking_pairs(frontier: Frontier) -> list[tuple[int, int]]:
     others = [(i, j) for i, j in proved[frames >= PROVING_FRAMES].tolist() if (i, j) not in pairs]
     pairs += [pair for pair in others if height(pair) <= highest]
     points = frontier.microstates.project(pool.features)
-    for state in states:
-        if not any(state in pair for pair in pairs):
-            inside = pool.states == state
-            gaps = squared_distances(points[inside], points[~inside]).min(axis=0)
-            neighbour = int(pool.states[~inside][gaps.argmin()])
-            pairs.append((min(state, neighbour), max(state, neighbour)))
-    return pairs
+    # Where no segment has been, the network guesses. So the nearest state alone is often the wrong one.
+    for state in [state for state in states if not any(state in pair for pair in pairs)]:
+        inside = pool.states == state
+        gaps = squared_distances(points[inside], points[~inside]).min(axis=0)
+        neighbours = list(dict.fromkeys(pool.states[~inside][gaps.argsort()].tolist()))[:2]
+        pairs += [(min(state, other), max(state, other)) for other in neighbours]
+    return list(dict.fromkeys(pairs))
 
 
 def _refining_seeds(

@@ -15,6 +15,9 @@ MOST_SEGMENTS_PER_BUNDLE = 48
 ANALYSIS_S = 6.0
 DYNAMICS_PER_ANALYSIS = 5
 FIRST_ROUND_SEGMENTS = 4
+DOUBLING_SEGMENTS = (
+    20  # the most that a round waits for beyond its half: a new ridge needs the next model soon
+)
 FEWEST_ROUNDS = 10  # in a budget that is spent too soon for the cost of analysis to matter
 # Seconds per step on each platform: (for the step, for each atom).
 STEP_COSTS = {"Reference": (0.0, 6e-7), "CPU": (1.5e-4, 3.5e-6)}
@@ -44,7 +47,9 @@ class Pace:
         worth = min(self._frames_in(DYNAMICS_PER_ANALYSIS * ANALYSIS_S), self.budget_frames / FEWEST_ROUNDS)
         if not analysed_frames:
             return min(FIRST_ROUND_SEGMENTS * self.frames_per_segment, worth)
-        return max(analysed_frames / 2, min(analysed_frames, worth))
+        return max(
+            analysed_frames / 2, min(analysed_frames, worth, DOUBLING_SEGMENTS * self.frames_per_segment)
+        )
 
     def analysis_delay(self, segments_so_far: int) -> int:
         """How many segments the other slots are given to get on with while a round is analysed.
