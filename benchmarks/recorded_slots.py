@@ -1,7 +1,7 @@
 """Many slots in one process, which wait instead of simulating and then upload recorded frames.
 
-All else is real: each is a Dask worker, and fetches and uploads over HTTPS. Other kinds of task run in one child
-process. Every task is logged as a line of JSON. benchmarks/scale.py starts this.
+Each is a Dask worker, without heartbeats, and fetches and uploads over HTTPS. Other kinds of task really run, in
+one child process. Every task is logged as a line of JSON. benchmarks/scale.py starts this.
 """
 
 import argparse
@@ -117,6 +117,8 @@ async def work(options, scheduler, certificate):
             security=security,
             local_directory=tempfile.mkdtemp(),
         )
+        for callback in worker.periodic_callbacks.values():
+            callback.stop()  # a thousand slots' heartbeats would keep this process from its uploads
         workers.append(worker)
     await workers[0].finished()
 

@@ -117,7 +117,7 @@ def under_uploads(url, recorded):
         cluster.wait_for_slots(8)
         (stored,) = cluster.api.all("/campaigns")
         campaign, times = f"/campaigns/{stored['id']}", defaultdict(list)
-        cluster.api.ok("PATCH", campaign, json={"sampling": {"budget": f"{2 * stored['budget_ps']} ps"}})
+        cluster.api.ok("PATCH", campaign, json={"sampling": {"budget": f"{stored['budget_ps'] + 1e6} ps"}})
         began = time.monotonic()
         while (progress := cluster.api.ok("GET", campaign))["rounds"] < stored["rounds"] + ROUNDS:
             assert progress["status"] == "running", progress

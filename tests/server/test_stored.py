@@ -1,18 +1,20 @@
 """Campaigns as earlier releases stored them."""
 
 import gzip
+import json
 from pathlib import Path
 
 import pytest
 
+from tests.server.processes import api_at
+from tests.server.stored.make import READER
 from tsdar.trained_model import TrainedModel
 
+STORED = Path(__file__).with_name("stored")
 
-@pytest.mark.parametrize(
-    "stored", sorted(Path(__file__).with_name("stored").glob("*.db.gz")), ids=lambda p: p.name
-)
-def test_a_stored_campaign_opens_whole_and_goes_on(serve, tmp_path, stored):
-    (tmp_path / "tsdar.db").write_bytes(gzip.decompress(stored.read_bytes()))
+
+def test_a_campaign_of_the_first_release_opens_whole_and_goes_on(serve, tmp_path):
+    (tmp_path / "tsdar.db").write_bytes(gzip.decompress((STORED / "format-0001.db.gz").read_bytes()))
     with serve(tmp_path, "--workers", "1") as api:
         (campaign,) = [f"/campaigns/{found['id']}" for found in api.all("/campaigns")]
         results = api.ok("GET", f"{campaign}/results")
@@ -26,3 +28,26 @@ def test_a_stored_campaign_opens_whole_and_goes_on(serve, tmp_path, stored):
 
         api.ok("PATCH", campaign, json={"sampling": {"budget": "150 ps"}})
         assert api.finished(campaign)["frames"] == 750
+
+
+def test_stored_shots_surveys_and_tokens_open_as_they_were_and_the_campaign_goes_on(serve, tmp_path):
+    (tmp_path / "tsdar.db").write_bytes(gzip.decompress((STORED / "format-0004.db.gz").read_bytes()))
+    found = json.loads((STORED / "format-0004.json").read_text())
+    with serve(tmp_path, "--workers", "1") as api, api_at(api.root, READER) as reader:
+        (campaign,) = [f"/campaigns/{stored['id']}" for stored in reader.all("/campaigns")]
+        assert reader.post(f"{campaign}/pause").status_code == 403
+        assert holds(reader.ok("GET", f"{campaign}/results"), found)
+        probes = {segment["kind"] for segment in reader.all(f"{campaign}/segments") if segment["length_ps"]}
+        assert probes == {"shot", "walker"}
+
+        api.ok("PATCH", campaign, json={"sampling": {"budget": "80 ps"}})
+        assert api.finished(campaign)["simulated_ps"] == 80
+
+
+def holds(today, then):
+    """Later releases may add keys."""
+    if isinstance(then, dict):
+        return all(holds(today[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(today) == len(then) and all(map(holds, today, then))
+    return today == pytest.approx(then)
