@@ -40,7 +40,8 @@ def visiting(browser, url, width=1280, refusals=()):
         assert page.locator("main a[href='x'], main b").count() == 0 and page.title() != "run"
     finally:
         page.close()
-        assert [error for error in errors if not any(f"status of {code}" in error for code in refusals)] == []
+        unexpected = [error for error in errors if not any(f"status of {code}" in error for code in refusals)]
+        assert not unexpected, unexpected
     home = url if offline else "/".join(url.split("/")[:3]) + "/"
     assert [each for each in requests if not each.startswith((home, "blob:", "data:"))] == []
 

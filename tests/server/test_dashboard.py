@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -136,3 +138,8 @@ def test_the_pages_hold_no_data_and_admit_only_their_own_scripts(api):
     assert api.get("/views/service", headers=anonymous).status_code == 401
     assert api.get(f"{api.root}/static/assets.py").status_code == 404
     assert api.get(f"{api.root}/", params={"campaign": HOSTILE}).status_code == 422
+
+
+def test_the_service_imports_mdtraj_before_two_threads_can_race_to():
+    script = "import sys, tsdar_server.api.app; sys.exit('mdtraj' not in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -35,13 +35,17 @@ async function fetchViews() {
   showViews(views, liveSource);
 }
 
-async function update() {
+// One at a time, or a slow one could record an old version over a newer.
+let updating = Promise.resolve();
+const update = (force) => (updating = updating.catch(() => {}).then(() => updateNow(force === true)));
+
+async function updateNow(force) {
   const status = document.getElementById("status");
   replaceContent(status, await (await api(`views/campaigns/${campaign}/status`)).text());
   document.title = `${status.querySelector("h1").textContent} · tsdar`;
   const { version, progress } = status.querySelector("header").dataset;
   const stale = progress !== shown.progress && Date.now() - shown.at > SLOW_REFRESH_MS;
-  if (version !== shown.version || stale) {
+  if (force || version !== shown.version || stale) {
     await fetchViews();
     Object.assign(shown, { version, progress, at: Date.now() });
   }
@@ -56,8 +60,7 @@ views.addEventListener("submit", (event) => {
   const json = Object.fromEntries([...new FormData(event.target)].filter(([, value]) => value.trim()));
   const explain = async () => {
     await api(`campaigns/${campaign}/mechanism`, { method: "POST", json });
-    shown.version = null; // it may be done before the next look at the status
-    await update();
+    await update(true); // it may be done before the next look at the status
   };
   reporting(explain, event.target.querySelector(".notice"));
 });

@@ -64,7 +64,7 @@ def implied_timescales(checks: MarkovChecks) -> Figure:
     floor = {"mode": "lines", "fill": "tozeroy", "showlegend": False, "hoverinfo": "skip"}
     used = {"type": "line", "x0": checks.lag_ps / size, "x1": checks.lag_ps / size, "y0": 0, "y1": 1}
     layout = {
-        "xaxis": axis(f"Lag ({unit})", type="log"),
+        "xaxis": axis(f"Lag ({unit})", type="log", tickvals=lags),
         "yaxis": axis(f"Timescale ({unit})", type="log"),
         "shapes": [used | {"yref": "paper", "line": {"color": GREY, "dash": "dash", "width": 1.5}}],
     }

@@ -21,6 +21,9 @@ def embedding(points: Points, scores: Scores, centres: np.ndarray, results: Resu
         trace = trace | dict(zip(names, where.astype(float).round(3).T, strict=False))
         if sphere and "marker" in trace:  # WebGL draws markers at twice the size
             trace["marker"] = trace["marker"] | {"size": trace["marker"]["size"] / 2}
+        if sphere and "text" in trace:  # a disc would hide the frames behind it
+            trace |= {"mode": "text", "textfont": {"color": trace["marker"]["color"], "size": 20}}
+            trace["textposition"] = "middle center"
         return trace | {"type": "scatter3d" if sphere else "scatter", "meta": None}
 
     def guide(where: np.ndarray, shade: str, dash: str) -> Json:
@@ -42,7 +45,8 @@ def embedding(points: Points, scores: Scores, centres: np.ndarray, results: Resu
 
     extent = {"range": [-REACH, REACH], "tickvals": [-1, 0, 1]}
     axes = {
-        f"{name}axis": {"title": {"text": f"z{n}"}, **extent} for name, n in zip(names, "₁₂₃", strict=False)
+        f"{name}axis": {"title": {"text": f"z{n}"}, "showgrid": False, "zeroline": False, **extent}
+        for name, n in zip(names, "₁₂₃", strict=False)
     }
     layout: Json = {"scene": axes | {"aspectmode": "cube"}, "margin": {"l": 0, "r": 0, "t": 12, "b": 0}}
     if not sphere:

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Iterable
 
+import mdtraj  # as the service starts: two threads that import it at once leave it broken for good
 import numpy as np
 from sqlalchemy.orm import Session
 
@@ -12,6 +13,7 @@ from tsdar_server import frames
 from tsdar_server.db.tables import CampaignRow
 from tsdar_server.views.figure import Json
 from tsdar_worker.prepared import Topology
+from tsdar_worker.structures import write_structure
 
 MOST_ATOMS = 15_000  # a larger solute is shown by one atom of each residue
 PDB_BYTES_PER_ATOM, FRAME_BYTES_PER_ATOM = 120, 8  # with its bonds; three int16 in base64
@@ -24,8 +26,6 @@ def has_molecule(campaign: CampaignRow) -> bool:
 
 def structures(session: Session, campaign: CampaignRow, wanted: Iterable[FrameId], room_bytes: int) -> Json:
     """As many of the frames, in order, as there is room for. Each is superposed on the first."""
-    from tsdar_worker.structures import write_structure
-
     topology = frames.topology(session, campaign)
     rows = _shown_rows(topology)
     fitting = (room_bytes - PDB_BYTES_PER_ATOM * len(rows)) // (FRAME_BYTES_PER_ATOM * len(rows))
@@ -61,8 +61,6 @@ def _shown_rows(topology: Topology) -> np.ndarray:
 
 def _superposed(xyz: np.ndarray) -> np.ndarray:
     """(frames, atoms, 3), centred and turned onto the first, whose widest side faces the reader."""
-    import mdtraj
-
     centred = xyz - xyz.mean(axis=1, keepdims=True)
     axes = np.linalg.eigh(centred[0].T @ centred[0])[1][:, ::-1]
     axes[:, 2] *= np.sign(np.linalg.det(axes))  # never a mirror image

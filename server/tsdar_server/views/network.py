@@ -81,7 +81,9 @@ def network(results: Results, picks: list[Pick]) -> Figure:
     }
     measured = any(step.mfpt_ps for step in results.transitions) or shares.any()
     caption = "Populations and mean passage times. " if measured else "Nothing has been measured on it. "
-    return Figure("The network of states", caption + "Diamonds are transition states.", traces, layout)
+    return Figure(
+        "The network of states", caption + "Arrows pass through transition states (◇).", traces, layout
+    )
 
 
 def _places(count: int, pairs: list[tuple[int, int]]) -> np.ndarray:
