@@ -14,9 +14,10 @@ from tsdar.clustering import squared_distances
 from tsdar.records import Record
 from tsdar.trained_model import TrainedModel
 
-LEVELS = 24  # bins along a leg
+LEVELS = 24  # bins from a state's bottom to its transition state
+LEG_LEVELS = 32  # and on, since that may have been placed short of the top
 CREST_LEVELS = 2  # and beyond them, for frames that the network puts more than halfway to the barrier
-BINS_PER_LEG = LEVELS + CREST_LEVELS
+BINS_PER_LEG = LEG_LEVELS + CREST_LEVELS
 CORE_LEVELS = 6
 WIDE_CORE_LEVELS = 12  # no result may depend on which of the two cores is used
 PASSES_PER_PAIR = 3
@@ -95,11 +96,6 @@ class Chart(Record):
         """For each bin, the state whose core it is in, or −1."""
         return np.where(np.arange(self.n_bins) % BINS_PER_LEG < levels, self.state_of_bin, -1)
 
-    def along(self, route: int) -> np.ndarray:
-        """A route's bins in order, from the bottom of its first state to that of its second."""
-        up = 2 * route * BINS_PER_LEG + np.arange(BINS_PER_LEG)
-        return np.concatenate([up, up[::-1] + BINS_PER_LEG])
-
     def progress(self, features: np.ndarray) -> np.ndarray:
         """(frames, legs)."""
         return self.model.components(features) @ self.directions + self.offsets
@@ -118,8 +114,8 @@ class Chart(Record):
             np.where(on_crest, np.maximum(progress, 0.5), progress) + self._other_states_legs[scores.states]
         )
         legs = progress.argmax(axis=1)
-        linear = np.minimum(np.maximum(progress.max(axis=1) * LEVELS, high * CORE_LEVELS), LEVELS - 1)
-        levels = np.where(on_crest[np.arange(len(legs)), legs], LEVELS + (angle > 0.75), linear)
+        linear = np.minimum(np.maximum(progress.max(axis=1) * LEVELS, high * CORE_LEVELS), LEG_LEVELS - 1)
+        levels = np.where(on_crest[np.arange(len(legs)), legs], LEG_LEVELS + (angle > 0.75), linear)
         return legs * BINS_PER_LEG + levels.astype(np.intp)
 
     def core_of(self, features: np.ndarray) -> int:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from tsdar.chart import BINS_PER_LEG, LEVELS, WIDE_CORE_LEVELS, Chart
+from tsdar.chart import BINS_PER_LEG, Chart
 from tsdar.markov_model import reversible_flux
 from tsdar.records import Record
 
@@ -17,10 +17,12 @@ TEAMS = (
     4  # at least. A team is one task's walkers, which move in step so that their frames are binned together.
 )
 WALKERS_PER_TEAM = 8
-BASIN_BINS = 2  # a basin gets at least as many visits as this many bins
-PRIOR_FRAMES = 20  # the weight of the belief that transition paths keep to the crest
-LEAST_ATTENTION, UNCLIMBED_SHARE = 0.03, 0.4
+# Visits, against those of a bin on the main route: of a whole basin, of a bin in a core, and of any other bin that
+# holds more than the top of a barrier, since it may yet turn out to lie on a route.
+BASIN_VISITS, CORE_VISITS, OTHER_VISITS = 2, 0.25, 0.08
 FEW_PASSAGES = 5
+TINY = 1e-200
+LEAST_ATTENTION = 0.02
 # A frame is a transition state if its shots divide: (after this many, the lesser share is at least this many).
 SCREEN = ((4, 1), (8, 2), (16, 6))
 
@@ -69,80 +71,70 @@ class Guide:
     """Where walkers and their shots should go, by the counts so far."""
 
     weights: np.ndarray  # a move is kept with probability min(1, weight of its end ÷ weight of its start)
-    attention: np.ndarray  # (routes,) how much each matters to the answer, up to 1
-    flux: np.ndarray
+    shooting: np.ndarray  # the relative chance of shooting from a walker in each bin
+    visits: np.ndarray  # that the weights will bring about
+    attention: np.ndarray  # (pairs,) how much each of the chart's matters to the answer, up to 1
 
     @classmethod
     def of(cls, chart: Chart, counts: np.ndarray, passages: np.ndarray) -> "Guide":
-        """`passages` counts those of walkers from core to core, (states, states)."""
-        flux = equilibrium_flux(counts, apart=True)
-        populations = flux.sum(axis=1)
-        basins = np.bincount(chart.state_of_bin, populations)[chart.state_of_bin] + 1e-300
-        capacities = np.array(
-            [_narrowest_cut(flux, chart.along(route)) for route in range(len(chart.routes))]
-        )
-        shares, heights = _shares_and_heights(chart, capacities, basins)
-        attention = np.maximum(shares * heights, LEAST_ATTENTION)
-        # A low barrier can be slow to walk over all the same, and the answer needs every link.
-        made = (passages + passages.T)[*np.transpose(chart.routes)] + FEW_PASSAGES
-        visits = np.maximum(shares * np.clip(0.6 * heights * made.max() / made, heights, 1), LEAST_ATTENTION)
-        known = populations > 0
-        # A bin that holds less than the way over the top is a dead end, and gets fewer visits.
-        visits, floors = (np.repeat(each, 2 * BINS_PER_LEG) for each in (visits, 2 * capacities + 1e-300))
-        weights = known * np.maximum(visits / np.maximum(populations, floors), BASIN_BINS / basins)
-        # Until its states are joined, a leg must be climbed further than it has been.
-        highest = np.repeat(weights.reshape(-1, BINS_PER_LEG).max(axis=1), BINS_PER_LEG)
-        unknown = 3 * np.where(highest > 0, highest, max(weights.max(), 1))
-        return cls(np.where(known, weights, unknown), attention, flux)
+        """`passages` counts those of walkers from core to core, (states, states).
 
-    def shooting_rates(self, chart: Chart, trodden: np.ndarray) -> np.ndarray:
-        """The relative chance of shooting from a walker in each bin: highest where a frame is likeliest to be on
-        a transition path. `trodden` counts the frames of those found so far.
-
-        Every bin near the top gets some, or a fast path that passes the best between two looks is never drawn.
+        A bin's error passes into the answer by its share of the reactive current, so that is its share of the visits.
         """
-        populations, sides = self.flux.sum(axis=1) + 1e-300, chart.state_of_bin
-        crossing = (self.flux * (sides[:, None] != sides)).sum(axis=1) / populations
-        levels, shots = np.arange(chart.n_bins) % BINS_PER_LEG, np.zeros(chart.n_bins)
-        for route, attention in enumerate(self.attention):
-            bins = chart.along(route)
-            crest = bins[levels[bins] >= LEVELS]
-            top = populations[crest].sum()
-            believed = np.maximum(4 * crossing[bins], np.isin(bins, crest))
-            chance = (trodden[bins] * top / populations[bins] + PRIOR_FRAMES * believed) / (
-                trodden[crest].sum() + PRIOR_FRAMES
-            )
-            chance = np.maximum(
-                chance, 0.1 * (levels[bins] >= 0.7 * LEVELS) * np.minimum(top / populations[bins], 1)
-            )
-            density = (
-                populations[bins] * np.minimum(chance, 1) ** 3 * (chart.cores(WIDE_CORE_LEVELS)[bins] < 0)
-            )
-            shots[bins] = attention * density / max(density.sum(), 1e-300) * (top > 1e-200)
-        rates = shots / (self.weights * populations) * (populations > 1e-200)
-        return rates / max(rates.max(), 1e-300)
+        flux = equilibrium_flux(counts, apart=True)
+        populations, sides, cores = flux.sum(axis=1), chart.state_of_bin, chart.cores()
+        known, basins = populations > 0, np.bincount(sides, populations) + TINY
+        committors = _committors(flux, cores, chart.n_states)
+        links = np.array([flux[cores == state].sum(axis=0) @ committors for state in range(chart.n_states)])
+        np.fill_diagonal(links, 0)
+        shares, heights = _shares_and_heights(chart, links, basins)
+        # A low barrier can be slow to walk over all the same, and the answer needs every link.
+        made = (passages + passages.T)[*np.transpose(chart.pairs)] + FEW_PASSAGES
+        needs = shares * np.clip(0.6 * heights * made.max() / made, heights, 1)
+
+        visits, shots = np.zeros(chart.n_bins), np.zeros(chart.n_bins)
+        for (i, j), need, attention in zip(chart.pairs, needs, shares * heights, strict=True):
+            beside = np.isin(sides, (i, j))
+            if not links[i, j]:
+                visits = np.maximum(visits, beside * need)  # nothing, if there is a way round
+                continue
+            onward = flux * np.outer(committors[:, i], committors[:, j])
+            current = np.abs(onward - onward.T).sum(axis=1) / (2 * links[i, j])
+            could_matter = beside * np.minimum(populations / (10 * links[i, j]), 1)
+            floors = np.where(cores >= 0, CORE_VISITS, OTHER_VISITS) * could_matter
+            visits = np.maximum(visits, need * np.maximum(np.minimum(2.5 * current, 1.5), floors))
+            # Wide enough that a fast path, which passes the very top between two looks, can still be drawn.
+            near_the_top = populations * (committors[:, i] * committors[:, j]) ** 2.5
+            shots += attention * near_the_top / (near_the_top.sum() + TINY)
+
+        weights = known * np.maximum(visits / (populations + TINY), BASIN_VISITS / basins[sides])
+        visits = weights * populations
+        # Where no walker has been yet, a leg must be climbed further.
+        highest = np.repeat(weights.reshape(-1, BINS_PER_LEG).max(axis=1), BINS_PER_LEG)
+        weights = np.where(known, weights, 2 * np.where(highest > 0, highest, max(weights.max(), 1)))
+        shooting = shots / (visits + TINY)
+        return cls(
+            weights, shooting / (shooting.max() + TINY), visits, np.maximum(shares * heights, LEAST_ATTENTION)
+        )
 
 
-def _shares_and_heights(
-    chart: Chart, capacities: np.ndarray, basins: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A route matters less if another way round carries more, or if its barrier is low. Both measures reach 1."""
-    if not (climbed := capacities > 0).any():
-        return np.ones(len(capacities)), np.ones(len(capacities))
-    capacities = np.where(climbed, capacities, capacities.max())
-    widest = np.zeros((chart.n_states, chart.n_states))
-    first, second = np.transpose(chart.routes)
-    np.maximum.at(widest, (first, second), capacities * climbed)
-    widest = np.maximum(widest, widest.T)
+def _committors(flux: np.ndarray, cores: np.ndarray, n_states: int) -> np.ndarray:
+    """(bins, states): the chance that a walker's moves, all kept, would reach each core first."""
+    committors = (cores[:, None] == np.arange(n_states)).astype(float)
+    _, sets = connected_components(flux > 0, directed=False)
+    free = (cores < 0) & np.isin(sets, sets[cores >= 0])
+    moves = flux[free] / flux[free].sum(axis=1, keepdims=True)
+    committors[free] = np.linalg.solve(np.eye(len(moves)) - moves[:, free], moves @ committors).clip(0, 1)
+    return committors
+
+
+def _shares_and_heights(chart: Chart, links: np.ndarray, basins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A pair matters less if a way round carries more, or if its barrier is low. Both are 1 until it is joined."""
+    first, second = np.transpose(chart.pairs)
+    widest = links
     for via in range(chart.n_states):
         widest = np.maximum(widest, np.minimum(widest[:, via, None], widest[via]))
-    shares = np.sqrt(capacities / np.maximum(widest[first, second], capacities))
-    heights = np.log(basins[::BINS_PER_LEG].reshape(-1, 2).max(axis=1) / capacities + 1)
-    return np.where(climbed, shares, UNCLIMBED_SHARE), (heights / heights[shares > 0.5].max()).clip(max=1)
-
-
-def _narrowest_cut(flux: np.ndarray, bins: np.ndarray) -> float:
-    """The least flux across any cut of these bins, above the cores: more than the route can carry."""
-    ordered = flux[np.ix_(bins, bins)]
-    across = np.array([ordered[:cut, cut:].sum() for cut in range(LEVELS // 2, len(bins) - LEVELS // 2)])
-    return float(across[across > 0].min()) if across.any() else 0.0
+    direct, best = links[first, second], widest[first, second]
+    heights = np.log(np.maximum(basins[first], basins[second]) / (best + TINY) + 1)
+    heights = np.where(best > 0, heights / heights[best > 0].max(initial=TINY), 1)
+    return np.sqrt((direct + TINY) / (best + TINY)), heights

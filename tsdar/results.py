@@ -62,7 +62,7 @@ class TransitionPath(BaseModel):
 
 
 class Profile(BaseModel):
-    """The free energy along a route, from the bottom of one state (−1) over the top (0) to the other (1)."""
+    """The free energy across a barrier, from the bottom of one state (−1) over the top (0) to the other (1)."""
 
     between: tuple[int, int]
     method: Method

@@ -107,7 +107,6 @@ class Survey(Record):
     stints: list[int] = []  # their segments, in order
     counts: np.ndarray
     passages: np.ndarray
-    trodden: np.ndarray  # (bins,) frames of transition paths
     walkers_shots: Cost = Cost()
     paths: list[ExamplePath] = []
     estimated_stints: int = 0
@@ -128,7 +127,6 @@ class Survey(Record):
             passages=np.zeros((chart.n_states, chart.n_states)),
             spent_before=dict(spent),
             pairs=chart.pairs,
-            trodden=np.zeros(chart.n_bins),
         )
 
     def route(self, steps: float) -> Route | None:
@@ -169,10 +167,6 @@ class Survey(Record):
         self.stints.append(stint.segment)
         self.counts = self.counts + stint.counts(self.chart.n_bins)
         np.add.at(self.passages, tuple(stint.passages[:, 1:].T), 1)
-        sides = self.chart.state_of_bin
-        for path in stint.split_paths():
-            if sides[path[0]] != sides[path[-1]]:
-                np.add.at(self.trodden, path, 1)
 
     @property
     def settled_stints(self) -> list[int]:
@@ -190,10 +184,7 @@ class Survey(Record):
         self.estimated_stints, self.estimates = len(self.stints), found.estimates
         apart = len(self.stints) > STINTS_TO_CONNECT * self.teams and first_apart(self.passages > 0)
         self.setbacks = self.setbacks + 1 if found.slow_motion or apart else 0
-        attention = Guide.of(self.chart, self.counts, self.passages).attention
-        self.attention = [
-            float(attention[[r == pair for r in self.chart.routes]].max()) for pair in self.chart.pairs
-        ]
+        self.attention = Guide.of(self.chart, self.counts, self.passages).attention.tolist()
         ensemble, crossings = self._ensemble(settled, found)
         assert ensemble.weights is not None
         rows = np.flatnonzero((ensemble.on_barrier[:, 0] >= 0) & (ensemble.weights > 0))

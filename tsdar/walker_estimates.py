@@ -96,15 +96,23 @@ class _Records:
 
     @cached_property
     def profile_bins(self) -> np.ndarray:
-        """(routes, kept frames): each frame's place along each route, or −1 if it is not on it."""
+        """(pairs, kept frames): each frame's place between each pair of states, or −1 if it is elsewhere."""
         chart, bins = self.chart, self.kept[:, 1]
         progress, legs, states = chart.progress(self.features), bins // BINS_PER_LEG, chart.state_of_bin[bins]
         in_core = chart.cores(WIDE_CORE_LEVELS)[bins] >= 0
-        places = np.full((len(chart.routes), len(bins)), -1)
-        for leg, state in enumerate(np.ravel(chart.routes)):
-            along = (np.minimum(progress[:, leg], 1) - 1) * (-1) ** leg
-            on_it = (states == state) & (in_core | (legs == leg)) & (np.abs(along) < PROFILE_EDGES[-1])
-            places[leg // 2, on_it] = np.digitize(along[on_it], PROFILE_EDGES) - 1
+        places = np.full((len(chart.pairs), len(bins)), -1)
+        for row, pair in enumerate(chart.pairs):
+            for side, state in enumerate(pair):
+                own = [2 * route + side for route, between in enumerate(chart.routes) if between == pair]
+                climbed, rows = (
+                    progress[:, own].max(axis=1),
+                    (states == state) & (in_core | np.isin(legs, own)),
+                )
+                # Rescaled, since the top was known only roughly when the legs were drawn.
+                top = climbed[rows & (bins % BINS_PER_LEG == BINS_PER_LEG - 1)]
+                along = (np.minimum(climbed / (np.median(top) if len(top) else 1), 1) - 1) * (-1) ** side
+                rows &= np.abs(along) < PROFILE_EDGES[-1]
+                places[row, rows] = np.digitize(along[rows], PROFILE_EDGES) - 1
         return places
 
     def path_weights(self, bins: np.ndarray, shot: np.ndarray) -> np.ndarray:
@@ -206,7 +214,7 @@ def estimate(chart: Chart, stints: Sequence[Stint], check_ps: float) -> Measurem
         doubts.append(f"A population is null because its interval spans more than a factor of ten. {LONGER}")
     passages = _passages(records, whole, reach, doubts)
     profiles = []
-    for pair, energies, half in zip(chart.routes, whole["profiles"], reach["profiles"], strict=True):
+    for pair, energies, half in zip(chart.pairs, whole["profiles"], reach["profiles"], strict=True):
         known = np.isfinite(half)
         if known[len(known) // 2]:
             profiles.append(
@@ -334,7 +342,7 @@ def _passages(
             >= FEWEST_SCREENED
         ):
             barrier = _interval(whole["barriers"][pair], reach["barriers"][pair], np.positive)
-        if not barrier and pair in records.chart.routes:
+        if not barrier and pair in records.chart.pairs:
             doubts.append(
                 f"The barrier between {pair[0]} and {pair[1]} is null: too few frames on it were screened. "
                 "Little of the budget goes to a route that carries little of the flux."

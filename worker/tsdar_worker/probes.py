@@ -64,7 +64,6 @@ class Experience(Record):
 
     counts: np.ndarray  # (bins, bins)
     passages: np.ndarray  # (states, states)
-    trodden: np.ndarray  # (bins,) frames of transition paths
 
 
 class WalkOrder(Record):

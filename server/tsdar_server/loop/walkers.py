@@ -70,7 +70,7 @@ def launch(
         session,
         task.id,
         "experience",
-        Experience(counts=survey.counts, passages=survey.passages, trodden=survey.trodden).pack(),
+        Experience(counts=survey.counts, passages=survey.passages).pack(),
     )
     return True
 

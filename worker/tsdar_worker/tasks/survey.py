@@ -78,9 +78,7 @@ class _Walk:
 
     def _renew_guide(self) -> None:
         self.guide = Guide.of(self.chart, self.counts, self.order.experience.passages)
-        rates = self.guide.shooting_rates(self.chart, self.order.experience.trodden)
-        share = self.order.shooting_share
-        visits = self.guide.weights * self.guide.flux.sum(axis=1)
+        rates, visits, share = self.guide.shooting, self.guide.visits, self.order.shooting_share
         shots_per_move = (share / (1 - share) * self.order.move_steps) / (
             self.order.shot_steps * (2 + SCREENS_PER_SHOT * SHOTS_PER_SCREEN)
         )
