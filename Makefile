@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help install demo test lint format bench constraints
+.PHONY: help install demo test lint format bench benchmarks constraints
 
 help:  ## List these chores
 	@grep -E '^[a-z]+:.*##' Makefile | awk -F ':.*## ' '{printf "  make %-12s %s\n", $$1, $$2}'
@@ -29,6 +29,9 @@ lint: install  ## Run ruff, mypy and import-linter
 format: install  ## Format the code
 	$(BIN)/ruff check --fix --quiet
 	$(BIN)/ruff format
+
+benchmarks: install  ## List the long benchmarks, each with its command
+	@grep -h "^Usage: " benchmarks/*.py | cut -c8-
 
 bench: install  ## Measure a campaign's throughput and start-up, each beside its baseline
 	$(BIN)/python benchmarks/throughput.py

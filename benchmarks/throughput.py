@@ -76,7 +76,9 @@ def campaign(given, budget, out):
     with closing(sqlite3.connect(out / "tsdar.db")) as database:
         [(first,)] = database.execute("SELECT min(finished_at - seconds) FROM tasks WHERE kind = 'simulate'")
         [(last,)] = database.execute("SELECT max(finished_at) FROM tasks")
-        [(simulated_ps,)] = database.execute("SELECT frames * frame_interval_ps FROM campaigns")
+        [(simulated_ps,)] = database.execute(
+            "SELECT (frames + probe_frames) * frame_interval_ps FROM campaigns"
+        )
     return simulated_ps / 1000 / (last - first) * 86400, first - launched
 
 
@@ -125,7 +127,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         scratch = options.keep or scratch
         if "vacuum" in options.cases:
-            compare("vacuum", EXAMPLE / "campaign.toml", "40 ns", Path(scratch))
+            compare("vacuum", EXAMPLE / "campaign.toml", "50 ns", Path(scratch))
         if "solvated" in options.cases:
             compare(
                 "solvated",
