@@ -153,8 +153,8 @@ def report(names):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=[*CASES, ALANINE], metavar="CASE")
-    parser.add_argument("--runs", type=int, default=3, help="of each case")
-    parser.add_argument("--first", type=int, default=101, help="the first random seed")
+    parser.add_argument("--runs", type=int, default=2, help="of each case")
+    parser.add_argument("--first", type=int, default=201, help="the first random seed")
     parser.add_argument("--report", action="store_true", help="run nothing")
     options = parser.parse_args()
     RESULTS.mkdir(parents=True, exist_ok=True)

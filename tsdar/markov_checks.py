@@ -20,6 +20,8 @@ MOST_MEMORY = 3.3  # standard deviations
 MOST_TILT = np.log(2)  # by reweighting, where the seeds are not known
 LONGEST_LEAP = 0.35  # of the committor in one frame; 0.5 is straight into a core
 MOST_RECROSSING = np.log(2)
+# Of the change that reweighting makes in a log time. A hidden motion too weak for any check tilts that much.
+TILT_ALLOWANCE = 0.1
 LEAST_ALLOWANCE = 0.05  # for what no variation of the fit shows, such as a core's exact shape
 
 
@@ -87,17 +89,21 @@ def judge(ladder: Ladder) -> tuple[list[Verdict], list[Verdict]]:
     half_widths = _half_widths(groups.error(kinetics), observations, allowances)
     tilts = np.append(np.zeros(n_states), np.abs(finest.tilts))
     traced = groups.traced @ solution.evidence / (solution.evidence.sum(axis=0) + 1e-300)
+    climbing = (shift(shorter, "kinetics") > MOST_DISAGREEMENT) & (
+        ladder.disagreement(kinetics, shorter.kinetics) > 0
+    )
     failed = {
         Doubt.FEW: observations < FEWEST_OBSERVATIONS,
         Doubt.SEEDS: _with_its_passages(_rests_on_seeds(ladder, late), ladder),
         Doubt.UNTRACED: (tilts > MOST_TILT) & (traced < 0.5),
         Doubt.MEMORY: _with_its_passages(groups.memory(shorter.kinetics) > MOST_MEMORY, ladder),
-        Doubt.LAG: drift > np.maximum(MOST_DISAGREEMENT, groups.error(kinetics)),
+        Doubt.LAG: climbing | (drift > np.maximum(MOST_DISAGREEMENT, groups.error(kinetics))),
         Doubt.TEST: misfit > MOST_DISAGREEMENT,
         Doubt.CORES: shift(halved, "kinetics") > MOST_CORE_EFFECT,
     }
     failed = {doubt: _with_kin(flags, ladder) for doubt, flags in failed.items()}
-    verdicts = _verdicts(kinetics, half_widths, failed | {Doubt.WIDE: ~(half_widths < WIDEST)})
+    failed[Doubt.WIDE] = ~(half_widths < WIDEST)
+    verdicts = _verdicts(kinetics, np.hypot(half_widths, TILT_ALLOWANCE * tilts), failed)
 
     on_top = np.array([groups.observations(shares) for shares in solution.top_evidence.T])
     # Where the features miss the committor, frames that are not on top seem to be, and recross at short lags.
@@ -108,6 +114,7 @@ def judge(ladder: Ladder) -> tuple[list[Verdict], list[Verdict]]:
     failed[Doubt.COARSE] = finest.leaps > LONGEST_LEAP
     failed[Doubt.TOP] = (on_top < FEWEST_OBSERVATIONS) | ~(half_widths < WIDEST)
     failed[Doubt.BLURRED] = recrossing > MOST_RECROSSING
+    half_widths = np.hypot(half_widths, TILT_ALLOWANCE * tilts[n_states:])
     return verdicts, _verdicts(solution.barriers, half_widths, failed)
 
 
