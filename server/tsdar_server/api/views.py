@@ -9,6 +9,7 @@ from tsdar.schemas import Id
 from tsdar_server import frames, progress
 from tsdar_server.api.dependencies import FoundCampaign, Index, Reading, Running
 from tsdar_server.api.workers import slots_of
+from tsdar_server.mechanisms import mechanism
 from tsdar_server.views import assets, live
 from tsdar_server.views.campaign import campaign_view
 from tsdar_server.views.figure import Json
@@ -52,7 +53,7 @@ def show_status(
         "live/status.html",
         campaign=progress.describe_campaign(session, campaign, controller),
         failures=live.failures(session, campaign),
-        explaining=live.explaining(session, campaign),
+        mechanism_status=mechanism(session, campaign).status,
     )
 
 

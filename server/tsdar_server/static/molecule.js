@@ -43,6 +43,6 @@ function showMolecule(pdb, whole, styleChoice) {
     viewer.setStyle({ hetflag: true }, sticks);
   }
   viewer.resize();
-  if (first) viewer.zoomTo().zoom(1.15);
+  if (first) viewer.zoomTo().zoom(atoms.length > SMALL_MOLECULE_ATOMS ? 1.15 : 1);
   viewer.render();
 }

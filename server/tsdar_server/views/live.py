@@ -3,7 +3,6 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from tsdar_server import campaigns
 from tsdar_server.db.tables import CampaignRow, SegmentRow, SystemRow, TaskRow
 
 CAMPAIGNS_ON_A_PAGE = 25
@@ -45,8 +44,3 @@ def failures(session: Session, campaign: CampaignRow) -> list[tuple[str, str]]:
         latest = segments.order_by(SegmentRow.number.desc()).limit(LATEST_FAILURES)
         found += [(f"Segment {row.number}", row.error or "") for row in session.scalars(latest)]
     return found
-
-
-def explaining(session: Session, campaign: CampaignRow) -> bool:
-    """Whether the mechanism is being computed."""
-    return any(task.kind == "mechanism" for task in campaigns.pending_tasks(session, campaign))
