@@ -1,22 +1,23 @@
 """Whole campaigns from one structure, through the shipped loop: are their estimates and intervals right?
 
 Usage: python -m benchmarks.measuring [CASE...] [--runs N] [--first N] [--report]
-Each run is kept under benchmarks/results/measuring, and is not repeated. Several copies can run at once.
+Each run is kept under benchmarks/results/measuring, and is resumed, not repeated. Several copies can run at once.
 """
 
 import argparse
 import json
-import shutil
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock, Timeout
+from sqlalchemy import select
 
 from benchmarks.measuring_cases import CASES, Dipeptide
 from benchmarks.plain_shots import PSI, PlainShots, dihedral
 from tests.support.in_process import InProcess
 from tsdar_server import campaigns, frames
+from tsdar_server.db.tables import CampaignRow
 from tsdar_server.loop import lineage
 from tsdar_server.results import results
 
@@ -24,11 +25,12 @@ RESULTS = Path(__file__).parent / "results/measuring"
 
 
 def run(case, random_seed, folder):
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
+    folder.mkdir(exist_ok=True)
     sampling = {"budget": case.budget, "random_seed": random_seed} | case.tables.get("sampling", {})
     loop = InProcess(f"sqlite:///{folder}/tsdar.db", *case.system(folder))
-    loop.start(**case.tables | {"sampling": sampling}).finish()
+    with loop.database.read() as session:
+        loop.id = session.scalar(select(CampaignRow.id))
+    (loop if loop.id else loop.start(**case.tables | {"sampling": sampling})).finish()
     with loop.database.read() as session:
         campaign = campaigns.find(session, loop.id)
         found = results(session, campaign)

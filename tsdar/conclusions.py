@@ -76,7 +76,7 @@ class Conclusions:
             )
             for barrier in self.findings.transition_states
         }
-        for pair in self.survey.chart.pairs if self.survey else []:
+        for pair in {*found, *self.survey.chart.pairs} if self.survey else []:
             assert self.survey is not None
             if tried := [trial for trial in self.survey.tried(pair) if trial.ends]:
                 found[pair] = _judged(pair, tried, found.get(pair), self.survey.weighed)

@@ -11,6 +11,7 @@ from tsdar.estimates import Ensemble, Estimates
 from tsdar.flat_walkers import WALKERS_PER_TEAM, Guide, Stint
 from tsdar.pieces import FrameId
 from tsdar.records import Record
+from tsdar.scouting import redraw
 from tsdar.verification import Trial
 from tsdar.walker_estimates import Measurement, estimate, first_apart
 
@@ -24,7 +25,8 @@ MARGIN_SHOTS = 30  # set aside in each, so that a screen that has begun can end
 FEWEST_OFFERED, LIGHTEST = 20, 0.05
 MOST_SETBACKS = 2
 STINTS_TO_CONNECT = 5  # of each team
-BURN_IN = 0.2
+SCOUTING_STINTS = (3, 9)  # of each team: at least, and at most
+BURN_IN = 0.15
 ESTIMATE_GROWTH = 1.4
 ENSEMBLE_BYTES, ENSEMBLE_FRAMES = 16 * 2**20, 20_000
 BARRIER_WEIGHT = 1e-6  # screened frames keep their weights among themselves, but are not counted twice
@@ -84,7 +86,8 @@ class ExamplePath(BaseModel, frozen=True):
 class Survey(Record):
     model_config = ConfigDict(frozen=False)
 
-    round: int  # whose chart it uses
+    round: int  # that drew its first chart
+    cores: str  # names the present one
     first_segment: int
     chart: Chart
     spent: dict[str, int]  # frame intervals by job, those under way and of earlier surveys included
@@ -101,6 +104,7 @@ class Survey(Record):
     in_flight: list[FrameId] = []
     costs: list[Cost]  # of verifying each of the chart's pairs
 
+    scouting: bool = True  # until the chart has been redrawn
     teams: int = 0
     idle_teams: list[int] = []  # in the order of their return
     started_teams: list[int] = []
@@ -120,6 +124,7 @@ class Survey(Record):
         return cls(
             chart=chart,
             round=round,
+            cores=str(round),
             first_segment=first_segment,
             spent=spent,
             costs=[Cost() for _ in chart.pairs],
@@ -168,6 +173,22 @@ class Survey(Record):
         self.counts = self.counts + stint.counts(self.chart.n_bins)
         np.add.at(self.passages, tuple(stint.passages[:, 1:].T), 1)
 
+    def scout(self, stints: Sequence[Stint]) -> bool:
+        """Redraw the chart from these, if they suffice. Walkers stay where they are, but count afresh."""
+        chart = redraw(self.chart, self.counts, stints)
+        self.scouting = chart is None and len(self.stints) < SCOUTING_STINTS[1] * self.teams
+        if chart is None:
+            return False
+        self.costs = [self.costs[self.chart.pairs.index(pair)] for pair in chart.pairs]
+        self.pairs = [pair for pair in self.pairs if pair in chart.pairs]
+        self.chart, self.cores, self.stints = chart, f"{self.round}.{self.stints[-1]}", []
+        self.counts, self.passages = np.zeros((chart.n_bins, chart.n_bins)), np.zeros_like(self.passages)
+        return True
+
+    @property
+    def scouting_due(self) -> bool:
+        return self.scouting and len(self.stints) >= SCOUTING_STINTS[0] * self.teams
+
     @property
     def settled_stints(self) -> list[int]:
         """Those after the burn-in."""
@@ -175,7 +196,9 @@ class Survey(Record):
 
     @property
     def estimate_due(self) -> bool:
-        return len(self.stints) >= max(ESTIMATE_GROWTH * self.estimated_stints, 3 * self.teams)
+        return not self.scouting and len(self.stints) >= max(
+            ESTIMATE_GROWTH * self.estimated_stints, 3 * self.teams
+        )
 
     def update_estimates(self, settled: Sequence[Stint], timestep_ps: float) -> Ensemble | None:
         """Also returns the frames with their Boltzmann weights, if those passed their checks."""

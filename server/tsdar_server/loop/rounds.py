@@ -55,9 +55,10 @@ def model(session: Session, campaign: CampaignRow, number: int) -> TrainedModel 
     return TrainedModel.from_bytes(saved) if saved else None
 
 
-def chart(session: Session, campaign: CampaignRow, number: int) -> Chart | None:
+def chart(session: Session, campaign: CampaignRow, name: int | str) -> Chart | None:
+    """That of a round, by its number, or one that flat walkers redrew."""
     try:
-        return Chart.unpack(blobs.get(session, campaign.id, f"chart-{number}"))
+        return Chart.unpack(blobs.get(session, campaign.id, f"chart-{name}"))
     except LookupError:
         return None
 

@@ -43,7 +43,7 @@ def of_round(session: Session, campaign: CampaignRow, number: int) -> Survey | N
 
 
 def begin(session: Session, campaign: CampaignRow, number: int) -> Survey | None:
-    """With this round's chart, if it has one. Every shot names the round, whose chart is kept for good."""
+    """With this round's chart, if it has one. Every shot names its chart, which is kept for good."""
     if (chart := rounds.chart(session, campaign, number)) is None:
         return None
     earlier = stored(session, campaign)
@@ -73,13 +73,13 @@ def launch(
     }
     task = TaskRow(id=new_id(), kind=kind, campaign=campaign, first_segment=campaign.segments)
     task.details = (
-        {"cores": survey.round, "since": survey.first_segment, "job": job, "reserved": frames}
+        {"cores": survey.cores, "since": survey.first_segment, "job": job, "reserved": frames}
         | limits
         | details
     )
     for segment in segments:
         segment.campaign_id, segment.task_id, segment.round = campaign.id, task.id, campaign.round
-        segment.number, segment.frames, segment.probe = campaign.segments, 0, {"cores": survey.round}
+        segment.number, segment.frames, segment.probe = campaign.segments, 0, {"cores": survey.cores}
         segment.random_seed = bundles.random_seed_of(campaign, segment.number)
         campaign.segments += 1
     campaign.planned_frames += frames

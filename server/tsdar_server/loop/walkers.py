@@ -18,6 +18,7 @@ ENSEMBLE = "ensemble"
 MOST_TEAMS = 64
 MOVES_PER_WALKER = 10_000  # wanted before another team is worth its burn-in
 FEWEST_STINTS = 40  # in the share, so that the burn-in and the halves of the run can be cut out
+SCOUTING_LENGTH = 0.25  # of the usual stint
 EXAMPLE_PATHS = 5  # for each pair: the latest
 
 
@@ -41,7 +42,8 @@ def launch(
     shot_steps = survey.walkers_shots.per_shot(survey.pilot.shot_steps)
     margin = MARGIN_SHOTS * shot_steps
     fewest = max(survey.pilot.shortest_stint, per_frame)
-    steps = max(min(usual, share * TEAMS / (FEWEST_STINTS * survey.teams)) * per_frame, fewest)
+    steps = min(usual, share * TEAMS / (FEWEST_STINTS * survey.teams)) * per_frame
+    steps = max(steps * SCOUTING_LENGTH if survey.scouting else steps, fewest)
     steps = int(min(steps, room * per_frame - margin))
     if steps < fewest or not survey.idle_teams:
         return False
@@ -64,7 +66,7 @@ def launch(
         steps=steps,
         move_steps=move,
         shot_steps=shot_steps,
-        shooting_share=survey.pilot.shooting_share(share * per_frame),
+        shooting_share=0 if survey.scouting else survey.pilot.shooting_share(share * per_frame),
     )
     blobs.put(
         session,
@@ -132,6 +134,8 @@ def take(session: Session, task: TaskRow, campaign: CampaignRow, survey: Survey)
     walker, shot = bundles.segments_of(session, task)
     found, schedule = shot.probe or {}, campaigns.schedule_of(campaign)
     survey.started_teams = sorted({*survey.started_teams, task.details["team"]})
+    if task.details["cores"] != survey.cores:
+        return
     survey.absorb(_stint(session, campaign, walker.number))
     survey.walkers_shots.add(found["shots"], round(found["length_ps"] / schedule.timestep_ps))
     if found["pair"] and tuple(found["pair"]) in survey.chart.pairs:
@@ -139,12 +143,16 @@ def take(session: Session, task: TaskRow, campaign: CampaignRow, survey: Survey)
         path = ExamplePath(segment=shot.number, pair=found["pair"], duration_ps=duration_ps)
         outdated = [each for each in survey.paths if each.pair == path.pair][: 1 - EXAMPLE_PATHS]
         survey.paths = [each for each in survey.paths if each not in outdated] + [path]
+    if survey.scouting_due and survey.scout(
+        [_stint(session, campaign, segment) for segment in survey.stints]
+    ):
+        blobs.put(session, campaign.id, f"chart-{survey.cores}", survey.chart.pack())
     if survey.estimate_due:
         update_estimates(session, campaign, survey)
 
 
 def update_estimates(session: Session, campaign: CampaignRow, survey: Survey) -> None:
-    if survey.settled_stints and survey.estimated_stints < len(survey.stints):
+    if not survey.scouting and survey.settled_stints and survey.estimated_stints < len(survey.stints):
         settled = [_stint(session, campaign, segment) for segment in survey.settled_stints]
         ensemble = survey.update_estimates(settled, campaigns.schedule_of(campaign).timestep_ps)
         assert survey.estimates is not None
@@ -158,4 +166,4 @@ def _stint(session: Session, campaign: CampaignRow, segment: int) -> Stint:
 
 
 def _team_blob(task: TaskRow) -> str:
-    return f"team-{task.details['cores']}-{task.details['team']}"
+    return f"team-{task.details['since']}-{task.details['team']}"
