@@ -126,7 +126,7 @@ def pentapeptide(folder: Path) -> Case:
         files=[path],
         tables={"sampling": {"budget": "40 ns", "segment_length": "10 ps"}},
         random_seeds=3,
-        longest_ps=1000,
+        longest_ps=500,
         cores=lambda xyz: np.abs(phi(xyz) - 65) < 20,
     )
 

@@ -206,7 +206,9 @@ def _ridge_rows(
         return np.zeros(0, np.intp)
     merit = pool.ridge_promise(frontier.model.ood_threshold)
     rows = pool.distinct(merit * (pool.pairs == sorted(pair)).all(axis=1))
-    rows = rows[frontier.microstates.low_lying(pool.cells[rows])]
+    # A ridge that the network has only guessed may lie low on a basin's wall. It must not rule out a real one.
+    low_lying, proved = frontier.microstates.low_lying, rows[pool.balanced[rows]]
+    rows = np.union1d(rows[low_lying(pool.cells[rows])], proved[low_lying(pool.cells[proved])])
     turns = rank_within(pool.cells[rows], merit[rows])
     return draw(rows, PROMISE_POWER * np.log(merit[rows]) - 2 * np.log1p(turns), count, rng)
 

@@ -45,23 +45,23 @@ class RidgeWalker:
         self._level, self._band, self._correction = self._level_of(start), 0.0, CORRECTIONS[1]
         self._last_fall, self._moved, self._moves_outside, self._move_length = 0.0, True, 0, 0.0
         self._nearest = math.inf  # to the target
-        self._climbing = True
+        self.climbing = True
         self._stop_if_arrived(crossed=False)
         self._strides = Stride(), Stride(CLIMBING_MOVES_PER_FRAME)
 
     @property
     def stride(self) -> Stride:
-        return self._strides[self._climbing]
+        return self._strides[self.climbing]
 
     @property
     def lets_go(self) -> bool:
         """Whether the next frame is to be free dynamics, whose end goes to `fell_to`."""
-        return self._moved and not self._climbing and abs(self._level - self._band) <= 1.5 * HALF_WIDTH
+        return self._moved and not self.climbing and abs(self._level - self._band) <= 1.5 * HALF_WIDTH
 
     def keeps(self, features: np.ndarray) -> bool:
         level, point = self._level_of(features), self._known.project(features)
         gap = abs(level - self._band)
-        if self._climbing:
+        if self.climbing:
             # The embedding squeezes a basin to a point, so it cannot show the way up.
             before, after = (float(np.linalg.norm(each - self._target)) for each in (self._point, point))
             self._move_length += (abs(after - before) - self._move_length) / 8
@@ -72,12 +72,12 @@ class RidgeWalker:
         if kept:
             crossed = math.isfinite(level + self._level) and level * self._level < 0
             self._level, self._point, self._moved = level, point, True
-            if self._climbing:
+            if self.climbing:
                 self._stop_if_arrived(crossed)
-        outside = not self._climbing and abs(self._level - self._band) > 1.5 * HALF_WIDTH
+        outside = not self.climbing and abs(self._level - self._band) > 1.5 * HALF_WIDTH
         self._moves_outside = (self._moves_outside + 1) * outside
         if self._moves_outside > PATIENCE:
-            self._climbing, self._nearest, self._band = True, math.inf, 0.0
+            self.climbing, self._nearest, self._band = True, math.inf, 0.0
         return kept
 
     def fell_to(self, features: np.ndarray) -> bool:
@@ -93,9 +93,9 @@ class RidgeWalker:
 
     def _stop_if_arrived(self, crossed: bool) -> None:
         if crossed or abs(self._level) <= HALF_WIDTH:
-            self._climbing = False
+            self.climbing = False
         elif np.linalg.norm(self._point - self._target) < self._known.radius / 3:
-            self._climbing, self._band = False, float(np.clip(self._level, -FARTHEST, FARTHEST))
+            self.climbing, self._band = False, float(np.clip(self._level, -FARTHEST, FARTHEST))
 
     def _level_of(self, features: np.ndarray) -> float:
         """Infinite in a third state."""

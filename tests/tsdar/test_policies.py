@@ -129,6 +129,24 @@ def test_a_frame_that_fell_both_ways_is_refined_from_whatever_its_score(pieces):
     assert [seed.frame for seed in seeds if seed.segment == 400] == [25]
 
 
+def test_a_guessed_ridge_does_not_rule_out_a_higher_one_that_a_walker_has_proved(pieces):
+    def walked(segment, y, energy_kt, balanced):
+        features = np.float32([0, y]) + np.random.default_rng(0).normal(0, 0.01, (50, 2)).astype(np.float32)
+        measured = {"energies_kt": np.full(50, energy_kt), "balanced": np.full(50, balanced)}
+        return pieces[0].model_copy(
+            update={"segment": segment, "features": features, "walker": True} | measured
+        )
+
+    frontier = frontier_of(pieces, TWO_STATES)
+    frontier = frontier.absorb(
+        [walked(400, 2, 0.0, False), walked(401, 3, 9.0, True), walked(402, 4, 9.0, False)]
+    )
+    assert {seed.segment for seed in refine(frontier, (0, 1), 900, np.random.default_rng(0))} & {
+        401,
+        402,
+    } == {401}
+
+
 def test_a_basin_that_one_segment_has_found_gets_more_of_them(pieces):
     rng = np.random.default_rng(0)
     found = pieces[0].model_copy(update={"segment": 400, "features": rng.normal(5, 0.04, (50, 2))})

@@ -90,7 +90,8 @@ class SegmentRun:
             self._go_back()
         else:
             self._move(walker, steps, pulse)
-        self._energies.append(self._engine.potential_energy_kt())
+        strained = isinstance(walker, RidgeWalker) and walker.climbing
+        self._energies.append(np.nan if strained else self._engine.potential_energy_kt())
         self._balanced.append(balanced)
 
     def _move(self, walker: Walker | RidgeWalker, steps: int, pulse: Callable[[], None]) -> None:
