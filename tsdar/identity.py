@@ -9,6 +9,7 @@ from tsdar.fit_result import FitResult
 KEEPING_GAP = (
     2.0  # a state needs twice this gap in timescales to be found, so one on the border does not flicker
 )
+SLOW_LAGS = 10  # a state that lasts this long is kept even where frames on the walls fill its gap
 FEWEST_KNOWN_FRAMES = 20
 
 
@@ -25,7 +26,8 @@ def number_to_keep(result: FitResult, bottoms: np.ndarray, was_known: Callable[[
         return len(bottoms) + sum(was_known(state) < FEWEST_KNOWN_FRAMES for state in new)
     timescales = np.maximum(np.append(result.timescales, np.zeros(len(bottoms) + len(new))), result.lag / 2)
     for count in range(len(bottoms) + len(new), result.n_states, -1):
-        if timescales[count - 2] >= KEEPING_GAP * max(timescales[count - 1], result.lag):
+        slow = min(KEEPING_GAP * max(timescales[count - 1], result.lag), SLOW_LAGS * result.lag)
+        if timescales[count - 2] >= slow:
             return count
     return result.n_states
 

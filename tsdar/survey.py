@@ -16,13 +16,14 @@ from tsdar.verification import Trial
 from tsdar.walker_estimates import Measurement, estimate, first_apart
 
 FEWEST_MOVE_STEPS = 15  # fresh velocities cost as much as a few steps, and too many of them add heat
+SLOW_SHOT = 0.75  # of a segment. A transition path is two shots long.
 CHECKS_PER_SHOT = 25
 FEWEST_MOVES, FEWEST_SHOTS = 60_000, 600  # below which flat walkers seldom pass their checks
 WANTED_SHOTS = 15_000  # one-way. With these, the walkers' own error is the larger.
 SHOOTING_SHARES = (0.1, 0.25)
 FEWEST_SWEEPS = 100  # in a task
 MARGIN_SHOTS = 30  # set aside in each, so that a screen that has begun can end
-FEWEST_OFFERED, LIGHTEST = 20, 0.05
+FEWEST_OFFERED, LIGHTEST = 8, 0.05
 MOST_SETBACKS = 2
 STINTS_TO_CONNECT = 5  # of each team
 SCOUTING_STINTS = (3, 9)  # of each team: at least, and at most
@@ -39,7 +40,7 @@ class Pilot(BaseModel, frozen=True):
 
     shot_steps: float
     move_steps: int
-    slow: bool  # whether a transition path takes about as long as a segment, or longer
+    slow: bool  # whether transition paths are well longer than a segment
 
     @classmethod
     def of(cls, lengths: Sequence[int], moves: Sequence[int], segment_steps: int) -> "Pilot":
@@ -47,7 +48,7 @@ class Pilot(BaseModel, frozen=True):
         return cls(
             shot_steps=max(typical, float(np.mean(lengths)) if lengths else 0),
             move_steps=max(FEWEST_MOVE_STEPS, round(float(np.median(moves))) if moves else 0),
-            slow=typical >= segment_steps / 2,
+            slow=typical >= segment_steps * SLOW_SHOT,
         )
 
     @property

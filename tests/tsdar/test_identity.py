@@ -16,6 +16,7 @@ def first_fit(n_states, heirs, timescales):
     [
         (first_fit(1, [0, 0], [5000, 2]), 2),  # too small or unconnected to be counted afresh
         (first_fit(1, [0, 0], [9, 3]), 2),  # on the border of the gap that a new state needs
+        (first_fit(1, [0, 0], [56, 37]), 2),  # slow, though something else is too
         (first_fit(1, [0, 0], [4, 3]), 1),  # shown to be one basin
         (first_fit(2, [0, 0], [5000, 9, 3]), 3),  # a new state does not take an old one's place
         (first_fit(3, [0, 1], [5000, 20, 3]), 3),
