@@ -16,7 +16,8 @@ FEWEST_OBSERVATIONS = 4
 WIDEST = np.log(10) / 2  # half of an interval, in the logarithm
 MOST_DISAGREEMENT = np.log(1.25)  # beyond chance, between fits that should agree
 MOST_CORE_EFFECT = np.log(1.5)
-MOST_MEMORY = 3.3  # standard deviations
+# In standard deviations. In seeded data a hidden motion is a bias, and not only more scatter.
+MOST_MEMORY, MOST_SEEDED_MEMORY = 3.3, 2.8
 MOST_TILT = np.log(2)  # by reweighting, where the seeds are not known
 LONGEST_LEAP = 0.35  # of the committor in one frame; 0.5 is straight into a core
 MOST_RECROSSING = np.log(2)
@@ -92,11 +93,14 @@ def judge(ladder: Ladder) -> tuple[list[Verdict], list[Verdict]]:
     climbing = (shift(shorter, "kinetics") > MOST_DISAGREEMENT) & (
         ladder.disagreement(kinetics, shorter.kinetics) > 0
     )
+    remembers = groups.memory(shorter.kinetics) > MOST_MEMORY
+    if tilts.max() > MOST_TILT:
+        remembers = np.maximum(groups.memory(shorter.kinetics), groups.memory(kinetics)) > MOST_SEEDED_MEMORY
     failed = {
         Doubt.FEW: observations < FEWEST_OBSERVATIONS,
         Doubt.SEEDS: _with_its_passages(_rests_on_seeds(ladder, late), ladder),
         Doubt.UNTRACED: (tilts > MOST_TILT) & (traced < 0.5),
-        Doubt.MEMORY: _with_its_passages(groups.memory(shorter.kinetics) > MOST_MEMORY, ladder),
+        Doubt.MEMORY: _with_its_passages(remembers, ladder),
         Doubt.LAG: climbing | (drift > np.maximum(MOST_DISAGREEMENT, groups.error(kinetics))),
         Doubt.TEST: misfit > MOST_DISAGREEMENT,
         Doubt.CORES: shift(halved, "kinetics") > MOST_CORE_EFFECT,

@@ -123,7 +123,6 @@ def test_real_dipeptide_data_gives_beta_and_alpha_and_both_routes_between_them(t
         visits = np.flatnonzero(cores >= 0)
         np.add.at(stays, cores[visits[:-1]], np.diff(visits))
         np.add.at(exits, cores[visits[:-1]], np.diff(cores[visits]) != 0)
-    print(stays, exits, stays / exits, found["transitions"])
     for step in found["transitions"]:
         assert holds(step["mfpt_ps"], (stays / exits)[step["from"]])
         assert holds(found["states"][step["from"]]["population"], stays[step["from"]] / stays.sum())
