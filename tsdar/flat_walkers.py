@@ -19,7 +19,8 @@ TEAMS = (
 WALKERS_PER_TEAM = 8
 # Visits, against those of a bin on the main route: of a whole basin, of a bin in a core, and of any other bin that
 # holds more than the top of a barrier, since it may yet turn out to lie on a route.
-BASIN_VISITS, CORE_VISITS, OTHER_VISITS = 2, 0.25, 0.08
+BASIN_VISITS, CORE_VISITS, OTHER_VISITS = 2, 0.25, 0.1
+SCOUTING_VISITS = 0.7
 FEW_PASSAGES = 5
 TINY = 1e-200
 LEAST_ATTENTION = 0.02
@@ -76,7 +77,7 @@ class Guide:
     attention: np.ndarray  # (pairs,) how much each of the chart's matters to the answer, up to 1
 
     @classmethod
-    def of(cls, chart: Chart, counts: np.ndarray, passages: np.ndarray) -> "Guide":
+    def of(cls, chart: Chart, counts: np.ndarray, passages: np.ndarray, scouting: bool = False) -> "Guide":
         """`passages` counts those of walkers from core to core, (states, states).
 
         A bin's error passes into the answer by its share of the reactive current, so that is its share of the visits.
@@ -100,8 +101,11 @@ class Guide:
                 continue
             onward = flux * np.outer(committors[:, i], committors[:, j])
             current = np.abs(onward - onward.T).sum(axis=1) / (2 * links[i, j])
-            could_matter = beside * np.minimum(populations / (10 * links[i, j]), 1)
-            floors = np.where(cores >= 0, CORE_VISITS, OTHER_VISITS) * could_matter
+            could_matter = beside * np.minimum(populations / links[i, j], 1)
+            floors = (
+                np.where(cores >= 0, CORE_VISITS, SCOUTING_VISITS if scouting else OTHER_VISITS)
+                * could_matter
+            )
             visits = np.maximum(visits, need * np.maximum(np.minimum(2.5 * current, 1.5), floors))
             # Wide enough that a fast path, which passes the very top between two looks, can still be drawn.
             near_the_top = populations * (committors[:, i] * committors[:, j]) ** 2.5

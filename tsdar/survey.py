@@ -11,7 +11,7 @@ from tsdar.estimates import Ensemble, Estimates
 from tsdar.flat_walkers import WALKERS_PER_TEAM, Guide, Stint
 from tsdar.pieces import FrameId
 from tsdar.records import Record
-from tsdar.scouting import redraw
+from tsdar.scouting import trim
 from tsdar.verification import Trial
 from tsdar.walker_estimates import Measurement, estimate, first_apart
 
@@ -105,7 +105,7 @@ class Survey(Record):
     in_flight: list[FrameId] = []
     costs: list[Cost]  # of verifying each of the chart's pairs
 
-    scouting: bool = True  # until the chart has been redrawn
+    scouting: bool = True  # until the chart has been trimmed
     teams: int = 0
     idle_teams: list[int] = []  # in the order of their return
     started_teams: list[int] = []
@@ -175,8 +175,8 @@ class Survey(Record):
         np.add.at(self.passages, tuple(stint.passages[:, 1:].T), 1)
 
     def scout(self, stints: Sequence[Stint]) -> bool:
-        """Redraw the chart from these, if they suffice. Walkers stay where they are, but count afresh."""
-        chart = redraw(self.chart, self.counts, stints)
+        """Trim the chart from these, if they suffice. Walkers stay where they are, but count afresh."""
+        chart = trim(self.chart, self.counts, stints)
         self.scouting = chart is None and len(self.stints) < SCOUTING_STINTS[1] * self.teams
         if chart is None:
             return False

@@ -1,4 +1,4 @@
-"""One whole campaign on the Müller potential, held against exact answers."""
+"""One whole campaign on two basins that are joined by two channels, held against exact answers."""
 
 import shutil
 from dataclasses import replace
@@ -10,7 +10,7 @@ from in_process import InProcess
 from tsdar import walker_estimates
 from tsdar.brownian import energy
 from tsdar.exact import ExactAnswers
-from tsdar.potentials import MULLER
+from tsdar.potentials import TWO_CHANNELS
 from tsdar.schemas import CampaignChange
 from tsdar.summary import summary
 from tsdar_server import campaigns, conclusions, frames, tasks
@@ -20,12 +20,12 @@ from tsdar_server.loop.frontiers import Frontiers
 from tsdar_server.results import results
 from tsdar_worker.messages import Failure
 
-KT = 0.5
+KT, BUDGET_PS = 0.45, 2000
 
 
-def muller(folder, budget, **sampling):
-    run = InProcess(f"sqlite:///{folder}/tsdar.db", {"model": "muller", "kT": KT})
-    return run.start(sampling={"budget": budget, "random_seed": 1} | sampling, model={"n_states": 2})
+def start(folder, budget, **sampling):
+    run = InProcess(f"sqlite:///{folder}/tsdar.db", {"model": "two-channels", "kT": KT})
+    return run.start(sampling={"budget": budget, "random_seed": 1} | sampling)
 
 
 def read(run, function):
@@ -40,7 +40,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(folder):
-    run = muller(folder, "900 ps", shares={"explore": 0.05, "refine": 0.15}).finish()
+    run = start(folder, f"{BUDGET_PS} ps", shares={"explore": 0.15, "refine": 0.15}).finish()
     yield run
     run.database.close()
 
@@ -52,7 +52,7 @@ def found(run):
 
 @pytest.fixture(scope="module")
 def exact(found):
-    return ExactAnswers(replace(MULLER, kT=KT), [state.position for state in found.states], size=120)
+    return ExactAnswers(replace(TWO_CHANNELS, kT=KT), [state.position for state in found.states], size=120)
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,7 @@ def walked(run):
     def load(session, campaign):
         survey = surveys.stored(session, campaign)
         stints = [walkers._stint(session, campaign, segment) for segment in survey.settled_stints]
-        return survey.chart, stints, survey.pilot.check_steps * MULLER.timestep
+        return survey.chart, stints, survey.pilot.check_steps * TWO_CHANNELS.timestep
 
     return read(run, load)
 
@@ -94,11 +94,11 @@ def test_the_profile_peaks_between_the_states(found):
 
 def test_weighted_frames_are_distributed_as_at_equilibrium(run):
     weighted = read(run, ensemble)
-    x, y = np.meshgrid(*(np.linspace(*ends, 300) for ends in MULLER.walls))
+    x, y = np.meshgrid(*(np.linspace(*ends, 300) for ends in TWO_CHANNELS.walls))
 
-    energies = energy(MULLER, np.column_stack([x.ravel(), y.ravel()]))
+    energies = energy(TWO_CHANNELS, np.column_stack([x.ravel(), y.ravel()]))
     mean = np.average(energies, weights=np.exp(-energies / KT))
-    assert weighted.weights @ energy(MULLER, weighted.features) == pytest.approx(mean, abs=0.3 * KT)
+    assert weighted.weights @ energy(TWO_CHANNELS, weighted.features) == pytest.approx(mean, abs=0.3 * KT)
 
 
 def test_verified_frames_are_transition_states_and_their_intervals_hold(found, exact):
@@ -121,17 +121,19 @@ def test_an_example_path_runs_from_core_to_core(run, found, walked):
     chart, _, check_ps = walked
     cores = chart.cores()[chart.locate(xyz[:, 0, :2])]
     assert (cores[0], cores[-1]) == (0, 1) and (cores[2:-2] == -1).all()
-    assert np.linalg.norm(np.diff(xyz[:, 0], axis=0), axis=1).max() < 0.4
+    assert np.linalg.norm(np.diff(xyz[:, 0], axis=0), axis=1).max() < 0.7
     assert path.duration_ps == pytest.approx((count - 1) * check_ps)
 
 
 def test_every_step_counts_against_the_budget(run, found):
-    lengths = [s.probe["length_ps"] if s.probe else s.frames * MULLER.frame_interval for s in run.segments()]
-    assert found.simulated_ps == 900 == pytest.approx(sum(found.spent_ps.values()))
-    assert 899 < sum(lengths) <= 900
-    assert found.spent_ps["verifying"] <= 101.25
+    lengths = [
+        s.probe["length_ps"] if s.probe else s.frames * TWO_CHANNELS.frame_interval for s in run.segments()
+    ]
+    assert found.simulated_ps == BUDGET_PS == pytest.approx(sum(found.spent_ps.values()))
+    assert BUDGET_PS - 2 < sum(lengths) <= BUDGET_PS
+    assert found.spent_ps["verifying"] <= 0.1126 * BUDGET_PS
     pilot = [s.probe["length_ps"] for s in run.segments() if s.reason.startswith("pilot")]
-    assert 0 < sum(pilot) <= 0.02 * 900
+    assert 0 < sum(pilot) <= 0.02 * BUDGET_PS
 
 
 def test_a_run_that_is_far_too_short_gives_nothing_and_says_why(walked):
@@ -166,14 +168,14 @@ def test_it_says_what_has_converged_and_stops_there_if_asked(run, found, folder,
     monkeypatch.setattr("tsdar.conclusions.FEWEST_VERIFIED", 3)
     monkeypatch.setattr("tsdar.conclusions.FEWEST_CROSSINGS", 2)
     longer = InProcess(
-        f"sqlite:///{shutil.copytree(folder, tmp_path / 'copy')}/tsdar.db", {"model": "muller"}
+        f"sqlite:///{shutil.copytree(folder, tmp_path / 'copy')}/tsdar.db", {"model": "two-channels"}
     )
     longer.id = run.id
     with longer.database.write() as session:
-        change = CampaignChange.read({"sampling": {"budget": "1100 ps", "stop_when_converged": True}})
+        change = CampaignChange.read({"sampling": {"budget": "2600 ps", "stop_when_converged": True}})
         campaigns.change(campaigns.find(session, run.id), change)
     ended = read(longer.finish(), results)
-    assert ended.stop_reason == "converged" and ended.simulated_ps < 1100
+    assert ended.stop_reason == "converged" and ended.simulated_ps < 2600
     assert all(check.converged for check in ended.convergence)
     longer.database.close()
 
@@ -185,10 +187,14 @@ def test_shots_and_walkers_repeat_whatever_finishes_first_and_outlast_a_failed_t
     monkeypatch.setattr("tsdar.survey.FEWEST_SHOTS", 0)
     stories = []
     for pick in (0, -1):
-        run = muller(tmp_path_factory.mktemp("run"), "50 ps", shares={"explore": 0.4, "refine": 0.2})
+        run = start(tmp_path_factory.mktemp("run"), "400 ps", shares={"explore": 0.4, "refine": 0.2})
         while due := run.due():
             run.frontiers = Frontiers() if pick and due[pick].kind != "simulate" else run.frontiers
-            if due[pick].details.get("team") == 1 and not run.campaign.failed_segments:
+            if (
+                due[pick].kind == "survey"
+                and due[pick].details["team"] == 1
+                and not run.campaign.failed_segments
+            ):
                 with run.database.write() as session:
                     failure = Failure(message="No luck.", bad_input=True)
                     tasks.record_failure(session, tasks.pending(session, due[pick].id), failure)
@@ -196,7 +202,7 @@ def test_shots_and_walkers_repeat_whatever_finishes_first_and_outlast_a_failed_t
                 run.run(due[pick])
         stories.append([(s.kind, s.status, s.parent, s.random_seed, s.probe) for s in run.segments()])
         assert (run.campaign.status, run.campaign.failed_segments) == ("finished", 2)
-        assert read(run, results).simulated_ps == 50
+        assert read(run, results).simulated_ps == 400
         run.database.close()
     assert stories[0] == stories[1]
     assert sum(kind == "walker" and bool(probe) for kind, *_, probe in stories[0]) > 4

@@ -64,6 +64,7 @@ class Experience(Record):
 
     counts: np.ndarray  # (bins, bins)
     passages: np.ndarray  # (states, states)
+    scouting: bool
 
 
 class WalkOrder(Record):

@@ -56,7 +56,7 @@ def model(session: Session, campaign: CampaignRow, number: int) -> TrainedModel 
 
 
 def chart(session: Session, campaign: CampaignRow, name: int | str) -> Chart | None:
-    """That of a round, by its number, or one that flat walkers redrew."""
+    """That of a round, by its number, or one that flat walkers trimmed."""
     try:
         return Chart.unpack(blobs.get(session, campaign.id, f"chart-{name}"))
     except LookupError:

@@ -195,7 +195,8 @@ def _from_frontier(
         return []
     rows = {tuple(frame): row for row, frame in enumerate(pool.ids.tolist())}
     drawn = [(seed.segment, seed.frame) for seed in refine(frontier, pair, count, rng)]
-    return [_trial(survey, frame, pair, pool.features[rows[frame]]) for frame in drawn]
+    outside = [frame for frame in drawn if survey.chart.core_of(pool.features[rows[frame]]) < 0]
+    return [_trial(survey, frame, pair, pool.features[rows[frame]]) for frame in outside]
 
 
 def _trial(survey: Survey, frame: FrameId, pair: Pair, features: np.ndarray) -> Trial:

@@ -72,7 +72,7 @@ def launch(
         session,
         task.id,
         "experience",
-        Experience(counts=survey.counts, passages=survey.passages).pack(),
+        Experience(counts=survey.counts, passages=survey.passages, scouting=survey.scouting).pack(),
     )
     return True
 

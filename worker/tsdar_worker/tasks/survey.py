@@ -77,7 +77,8 @@ class _Walk:
             sweep += 1
 
     def _renew_guide(self) -> None:
-        self.guide = Guide.of(self.chart, self.counts, self.order.experience.passages)
+        experience = self.order.experience
+        self.guide = Guide.of(self.chart, self.counts, experience.passages, experience.scouting)
         rates, visits, share = self.guide.shooting, self.guide.visits, self.order.shooting_share
         shots_per_move = (share / (1 - share) * self.order.move_steps) / (
             self.order.shot_steps * (2 + SCREENS_PER_SHOT * SHOTS_PER_SCREEN)
