@@ -14,7 +14,7 @@ FEWEST_CREST_FRAMES = 3
 
 
 def trim(chart: Chart, counts: np.ndarray, stints: Sequence[Stint]) -> Chart | None:
-    """Drop the legs that lead up walls, and rescale the rest to end at their crests. None until all states are joined."""
+    """Drop the legs that lead up walls, and end the rest at their crests. None until all states are joined."""
     populations = equilibrium_flux(counts).sum(axis=1).reshape(-1, BINS_PER_LEG)
     crests, slopes = populations[:, LEG_LEVELS:].sum(axis=1), populations[:, CORE_LEVELS:LEG_LEVELS]
     # A leg that walkers have not yet climbed as high as the best crest may still lead over.
