@@ -40,8 +40,8 @@ def test_stored_shots_surveys_and_tokens_open_as_they_were_and_the_campaign_goes
         probes = {segment["kind"] for segment in reader.all(f"{campaign}/segments") if segment["length_ps"]}
         assert probes == {"shot", "walker"}
 
-        api.ok("PATCH", campaign, json={"sampling": {"budget": "80 ps"}})
-        assert api.finished(campaign)["simulated_ps"] == 80
+        api.ok("PATCH", campaign, json={"sampling": {"budget": "560 ps"}})
+        assert api.finished(campaign)["simulated_ps"] == 560
 
 
 def holds(today, then):

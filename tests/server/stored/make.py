@@ -13,6 +13,7 @@ from unittest.mock import patch
 from tests.support.in_process import InProcess
 from tsdar_server import campaigns
 from tsdar_server.db.access import TokenRow
+from tsdar_server.loop import surveys
 from tsdar_server.results import results
 from tsdar_server.tokens import _hash
 
@@ -25,11 +26,12 @@ def main():
         tempfile.TemporaryDirectory() as folder,
         patch.multiple("tsdar.survey", FEWEST_MOVES=0, FEWEST_SHOTS=0),
     ):
-        run = InProcess(f"sqlite:///{folder}/tsdar.db", {"model": "muller", "kT": 0.5})
-        sampling = {"budget": "70 ps", "random_seed": 1, "shares": {"explore": 0.4, "refine": 0.2}}
-        run.start(sampling=sampling, model={"n_states": 2}).finish()
+        run = InProcess(f"sqlite:///{folder}/tsdar.db", {"model": "two-channels", "kT": 0.7})
+        sampling = {"budget": "500 ps", "random_seed": 1, "shares": {"explore": 0.15, "refine": 0.1}}
+        run.start(sampling=sampling).finish()
         assert {segment.kind for segment in run.segments() if segment.probe} == {"shot", "walker"}
         with run.database.write() as session:
+            assert surveys.stored(session, campaigns.find(session, run.id)).estimates
             session.add(TokenRow(name="reader", role="read", sha256=_hash(READER)))
             found = results(session, campaigns.find(session, run.id))
         run.database.close()
