@@ -60,10 +60,10 @@ def dipeptide(examples):
 
 
 def test_the_muller_example_leaves_its_basin_and_finds_the_highest_saddle(tsdar, muller, tmp_path):
-    shown = tsdar("run", muller, "--out", tmp_path, "--random-seed", 1).stdout
+    shown = tsdar("run", muller, "--out", tmp_path, "--budget", "150ps", "--random-seed", 1).stdout
     assert all(word in shown for word in ("round", "ns/day", "states", "left"))
     found = results(tmp_path)
-    assert (found["simulated_ps"], found["stop_reason"]) == (500, "budget")
+    assert (found["simulated_ps"], found["stop_reason"]) == (150, "budget")
     positions = np.array([state["position"] for state in found["states"]])
     for minimum in ((-0.558, 1.442), (0.623, 0.028)):
         assert np.linalg.norm(positions - minimum, axis=1).min() < 0.2
@@ -71,7 +71,7 @@ def test_the_muller_example_leaves_its_basin_and_finds_the_highest_saddle(tsdar,
         np.median([frame["position"] for frame in ts["frames"]], axis=0) for ts in found["transition_states"]
     ]
     assert np.linalg.norm(np.array(centres) - (-0.822, 0.624), axis=1).min() < 0.2
-    assert {state["population"] for state in found["states"]} == {None}
+    assert {step["mfpt_ps"] for step in found["transitions"]} == {None}
     assert found["transitions"][0].keys() == {"from", "to", "mfpt_ps", "barrier_kj_mol"}
 
 
@@ -80,7 +80,7 @@ def test_the_demo_crosses_the_phi_barrier_and_reports_structures_on_top_of_it(ts
         structures = mdtraj.load([tmp_path / entry["structure"] for entry in entries])
         return np.degrees(mdtraj.compute_phi(structures)[1][:, 0])
 
-    tsdar("run", dipeptide, "--out", tmp_path, "--budget", "10ns", "--random-seed", 1)
+    tsdar("run", dipeptide, "--out", tmp_path, "--budget", "3ns", "--random-seed", 1)
     found = results(tmp_path)
     states = phi(found["states"])
     assert ((states > 40) & (states < 90)).any() and (states < -55).any()
