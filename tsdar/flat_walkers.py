@@ -19,8 +19,8 @@ TEAMS = (
 WALKERS_PER_TEAM = 8
 # Visits, against those of a bin on the main route: of a whole basin, of a bin in a core, and of any other bin that
 # holds more than the top of a barrier, since it may yet turn out to lie on a route.
-BASIN_VISITS, CORE_VISITS, OTHER_VISITS = 2, 0.25, 0.1
-SCOUTING_VISITS = 0.7
+BASIN_VISITS, CORE_VISITS, OTHER_VISITS = 2, 0.12, 0.03
+SCOUTING_VISITS = 0.5
 FEW_PASSAGES = 5
 TINY = 1e-200
 LEAST_ATTENTION = 0.02
@@ -89,9 +89,9 @@ class Guide:
         links = np.array([flux[cores == state].sum(axis=0) @ committors for state in range(chart.n_states)])
         np.fill_diagonal(links, 0)
         shares, heights = _shares_and_heights(chart, links, basins)
-        # A low barrier can be slow to walk over all the same, and the answer needs every link.
+        # The answer needs every link, and a low barrier may be quick to walk over, or not.
         made = (passages + passages.T)[*np.transpose(chart.pairs)] + FEW_PASSAGES
-        needs = shares * np.clip(0.6 * heights * made.max() / made, heights, 1)
+        needs = shares * np.clip(heights * made[(shares * heights).argmax()] / made, heights / 3, 1)
 
         visits, shots = np.zeros(chart.n_bins), np.zeros(chart.n_bins)
         for (i, j), need, attention in zip(chart.pairs, needs, shares * heights, strict=True):
@@ -102,9 +102,8 @@ class Guide:
             onward = flux * np.outer(committors[:, i], committors[:, j])
             current = np.abs(onward - onward.T).sum(axis=1) / (2 * links[i, j])
             could_matter = beside * np.minimum(populations / links[i, j], 1)
-            floors = (
-                np.where(cores >= 0, CORE_VISITS, SCOUTING_VISITS if scouting else OTHER_VISITS)
-                * could_matter
+            floors = could_matter * (
+                SCOUTING_VISITS if scouting else np.where(cores >= 0, CORE_VISITS, OTHER_VISITS)
             )
             visits = np.maximum(visits, need * np.maximum(np.minimum(2.5 * current, 1.5), floors))
             # Wide enough that a fast path, which passes the very top between two looks, can still be drawn.

@@ -31,6 +31,7 @@ RIGID_NM = 0.002
 MOST_DRIFT = 4.0  # standard errors between the halves
 MOST_CORE_EFFECT = np.log(1.5)
 WIDEST = np.log(10)
+LOWEST_BARRIER_KT = 3
 # Errors that no amount of walking removes, as logarithms: the time step's, and the width of the screen's kernel.
 TIME_STEP_ERROR, SCREEN_ERROR = 0.03, 0.08
 PROFILE_EDGES = np.linspace(-1.25, 1.25, 32)
@@ -342,7 +343,14 @@ def _passages(
             >= FEWEST_SCREENED
         ):
             barrier = _interval(whole["barriers"][pair], reach["barriers"][pair], np.positive)
-        if not barrier and pair in records.chart.pairs:
+        if barrier and min(barrier.value, whole["barriers"][pair[::-1]]) < LOWEST_BARRIER_KT:
+            barrier = None
+            if pair[0] < pair[1]:
+                doubts.append(
+                    f"The barrier between {pair[0]} and {pair[1]} is null: it is under {LOWEST_BARRIER_KT} kT from one "
+                    "side, so its committor depends on where the cores are drawn. The profile shows it."
+                )
+        elif not barrier and pair in records.chart.pairs:
             doubts.append(
                 f"The barrier between {pair[0]} and {pair[1]} is null: too few frames on it were screened. "
                 "Little of the budget goes to a route that carries little of the flux."
