@@ -48,7 +48,7 @@ def assert_withheld(estimates, reason):
 @pytest.fixture(scope="module")
 def campaign():
     """A fifth of one waiting time, from one structure."""
-    campaign = Campaign(Case(BROAD, plain), 64, np.random.default_rng(0))
+    campaign = Campaign(Case(BROAD, plain), 64, np.random.default_rng(1))
     for _ in range(2):
         campaign.sample(least_counts, 6)
     campaign.sample(along_routes, 17, train=True)
