@@ -108,7 +108,7 @@ class Guide:
             visits = np.maximum(visits, need * np.maximum(np.minimum(2.5 * current, 1.5), floors))
             # Wide enough that a fast path, which passes the very top between two looks, can still be drawn.
             near_the_top = populations * (committors[:, i] * committors[:, j]) ** 2.5
-            shots += attention * near_the_top / (near_the_top.sum() + TINY)
+            shots += attention**2 * near_the_top / (near_the_top.sum() + TINY)
 
         weights = known * np.maximum(visits / (populations + TINY), BASIN_VISITS / basins[sides])
         visits = weights * populations

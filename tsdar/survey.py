@@ -19,7 +19,7 @@ FEWEST_MOVE_STEPS = 15  # fresh velocities cost as much as a few steps, and too 
 SLOW_SHOT = 0.75  # of a segment. A transition path is two shots long.
 CHECKS_PER_SHOT = 25
 FEWEST_MOVES, FEWEST_SHOTS = 60_000, 600  # below which flat walkers seldom pass their checks
-WANTED_SHOTS = 15_000  # one-way. With these, the walkers' own error is the larger.
+WANTED_SHOTS = 20_000  # one-way. With these, the walkers' own error is the larger.
 SHOOTING_SHARES = (0.1, 0.25)
 FEWEST_SWEEPS = 100  # in a task
 MARGIN_SHOTS = 30  # set aside in each, so that a screen that has begun can end
@@ -28,7 +28,7 @@ MOST_SETBACKS = 2
 STINTS_TO_CONNECT = 5  # of each team
 SCOUTING_STINTS = (3, 9)  # of each team: at least, and at most
 BURN_IN = 0.15
-ESTIMATE_GROWTH = 1.4
+ESTIMATE_GROWTH = 1.3
 ENSEMBLE_BYTES, ENSEMBLE_FRAMES = 16 * 2**20, 20_000
 BARRIER_WEIGHT = 1e-6  # screened frames keep their weights among themselves, but are not counted twice
 

@@ -16,7 +16,7 @@ from tsdar_worker.tasks.simulate import engine_for
 if TYPE_CHECKING:
     from tsdar_worker.slot import Job
 
-MOVE_PROGRESS = 0.05  # along a leg: a little more than a bin
+MOVE_PROGRESS = 0.035  # along a leg: a little less than a bin
 
 
 def run(job: "Job", packed_order: bytes) -> Shot:

@@ -20,8 +20,8 @@ from tsdar_worker.tasks.simulate import engine_for
 if TYPE_CHECKING:
     from tsdar_worker.slot import Job
 
-SCREENS_PER_SHOT = 0.25
-SHOTS_PER_SCREEN = 9  # about
+SCREENS_PER_SHOT = 0.5
+SHOTS_PER_SCREEN = 8  # about
 SHAPE_DISTANCES = 64
 MOVE_LENGTHS = (0.3, 1.5)
 KEPT_SWEEPS = 24  # of a task's, whose frames are stored
