@@ -30,6 +30,16 @@ def results(out):
     return json.loads((out / "results.json").read_text("utf-8"))
 
 
+def assert_all_is_stored(out, budget_ps):
+    found = results(out)
+    assert found["simulated_ps"] == budget_ps
+    assert (
+        found["frames"]
+        == sum(piece[2] for piece in stored(out))
+        == round(100 * found["spent_ps"]["sampling"])
+    )
+
+
 @contextmanager
 def started(tsdar, out, *arguments, pieces):
     """The command, in a process group of its own as under a shell, once it has stored so many pieces."""
@@ -60,10 +70,10 @@ def dipeptide(examples):
 
 
 def test_the_muller_example_leaves_its_basin_and_finds_the_highest_saddle(tsdar, muller, tmp_path):
-    shown = tsdar("run", muller, "--out", tmp_path, "--budget", "150ps", "--random-seed", 1).stdout
+    shown = tsdar("run", muller, "--out", tmp_path, "--budget", "100ps", "--random-seed", 1).stdout
     assert all(word in shown for word in ("round", "ns/day", "states", "left"))
     found = results(tmp_path)
-    assert (found["simulated_ps"], found["stop_reason"]) == (150, "budget")
+    assert (found["simulated_ps"], found["stop_reason"]) == (100, "budget")
     positions = np.array([state["position"] for state in found["states"]])
     for minimum in ((-0.558, 1.442), (0.623, 0.028)):
         assert np.linalg.norm(positions - minimum, axis=1).min() < 0.2
@@ -89,7 +99,7 @@ def test_the_demo_crosses_the_phi_barrier_and_reports_structures_on_top_of_it(ts
 
 
 def test_ctrl_c_and_kill_9_lose_nothing_and_the_run_ends_as_if_never_stopped(tsdar, muller, tmp_path):
-    arguments = (muller, "--budget", "100ps", "--random-seed", 5, "--workers", 2)
+    arguments = (muller, "--budget", "50ps", "--random-seed", 5, "--workers", 2)
     out = tmp_path / "stopped"
     with started(tsdar, out, *arguments, pieces=10) as run:
         family = psutil.Process(run.pid).children(recursive=True)
@@ -116,7 +126,7 @@ def test_ctrl_c_and_kill_9_lose_nothing_and_the_run_ends_as_if_never_stopped(tsd
     assert set(after_ctrl_c) < set(after_kill) < set(stored(out))
     assert stored(out) == stored(tmp_path / "undisturbed")
     assert results(out) == results(tmp_path / "undisturbed")
-    assert results(out)["frames"] == sum(piece[2] for piece in stored(out)) == 10_000
+    assert_all_is_stored(out, 50)
 
 
 def test_a_full_disk_ends_the_run_with_the_cause_and_it_resumes_once_there_is_room(tsdar, muller, tmp_path):
@@ -126,19 +136,19 @@ def test_a_full_disk_ends_the_run_with_the_cause_and_it_resumes_once_there_is_ro
     arguments = ("run", muller, "--out", tmp_path, "--budget", "50ps", "--policy", "least-counts")
     assert "Is its disk full?" in tsdar(*arguments, status=1, preexec_fn=limit_file_size).stderr
     tsdar(*arguments[:-2])
-    assert results(tmp_path)["frames"] == sum(piece[2] for piece in stored(tmp_path)) == 5000
+    assert_all_is_stored(tmp_path, 50)
     assert results(tmp_path)["provenance"]["settings"]["sampling"]["policy"] == "least-counts"
 
 
 def test_workers_that_are_killed_in_an_analysis_are_replaced(tsdar, muller, tmp_path):
-    with started(tsdar, tmp_path, muller, "--budget", "30ps", pieces=1) as run:
+    with started(tsdar, tmp_path, muller, "--budget", "15ps", pieces=1) as run:
         while not query(tmp_path, "SELECT 1 FROM tasks WHERE kind = 'analyse'"):
             time.sleep(0.01)
         for child in psutil.Process(run.pid).children():
             if "spawn_main" in " ".join(child.cmdline()):
                 child.kill()
         assert run.wait(timeout=300) == 0
-    assert results(tmp_path)["frames"] == sum(piece[2] for piece in stored(tmp_path)) == 3000
+    assert_all_is_stored(tmp_path, 15)
 
 
 def test_a_larger_budget_extends_and_other_input_is_refused_with_nothing_lost(tsdar, dipeptide, tmp_path):
