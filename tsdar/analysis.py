@@ -13,18 +13,16 @@ from tsdar.errors import InputError, TooLittleData
 from tsdar.findings import Analysis, Findings, FoundFrame, FoundTransitionState, TrainingSettings
 from tsdar.fit_result import FitResult
 from tsdar.fitting import fit
-from tsdar.frontier import Frontier
+from tsdar.frontier import Frontier, rank_within
 from tsdar.identity import keeps_the_states, number_to_keep
 from tsdar.markov_estimates import MarkovEstimates
 from tsdar.markov_round import measure_sample
 from tsdar.microstates import Microstates
 from tsdar.pieces import Piece, Stretch, best_spacing, stratified_sample, stretches
-from tsdar.policies import refine
 from tsdar.verification import apart_in_time
 
 REPORTED_FRAMES = 20  # per transition state
 RANKED_FRAMES = 300  # of which the reported ones are the best that are distinct
-CHARTED_FRAMES = 20_000
 LATEST_WALKS = 500  # whose frames help to size the microstates
 
 
@@ -66,7 +64,7 @@ def analyse(
     if result:
         passes = _passes(result, trajectories, frontier.microstates)
         bottoms = _features_at(trajectories, result.representatives())
-        chart = _chart(frontier, trajectories, bottoms, passes, rng)
+        chart = _chart(frontier, trajectories, bottoms, passes)
         interval_ps = spacing * settings.frame_interval_ps
         markov, ensemble = measure_sample(result, sample, settings.ancestry, interval_ps, rng)
         findings = _findings(result, markov, sample, passes, spacing, notes)
@@ -214,25 +212,20 @@ def _distinct(ranked: list[FoundFrame]) -> list[FoundFrame]:
 
 
 def _chart(
-    frontier: Frontier,
-    trajectories: list[np.ndarray],
-    bottoms: np.ndarray,
-    passes: dict[Pair, np.ndarray],
-    rng: np.random.Generator,
+    frontier: Frontier, trajectories: list[np.ndarray], bottoms: np.ndarray, passes: dict[Pair, np.ndarray]
 ) -> Chart | None:
-    """The ridges are drawn from the passes in the sample, and from the frames that refining would seed from."""
-    model, pool = frontier.model, frontier.candidates
+    """Every microstate counts alike, so that a leg ignores all of the room in a basin and along a ridge."""
+    model, pool, cells = frontier.model, frontier.candidates, frontier.microstates
     if model is None or frontier.saved_model is None or not passes:
         return None
-    ridges = {}
-    for pair, rows in passes.items():
-        points = _features_at(trajectories, rows)
-        high = model.score(points).ood >= model.ood_threshold
-        ridges[pair] = points[high] if high.sum() >= FRAMES_PER_ROUTE else points
-        if pool is not None:
-            seeds = {(seed.segment, seed.frame) for seed in refine(frontier, pair, RANKED_FRAMES, rng)}
-            drawn = [tuple(frame) in seeds for frame in pool.ids.tolist()]
-            ridges[pair] = np.concatenate([ridges[pair], pool.features[drawn]])
-    stride = -(-sum(map(len, trajectories)) // CHARTED_FRAMES)
-    frames = np.concatenate([each[index % stride :: stride] for index, each in enumerate(trajectories)])
-    return Chart.draw(frontier.saved_model, bottoms, frames, ridges)
+    ridges = {pair: _features_at(trajectories, rows) for pair, rows in passes.items()}
+    for pair in ridges if pool is not None else []:
+        assert pool is not None
+        rows = pool.between(pair)
+        rows = rows[pool.ood[rows] >= model.ood_threshold]
+        rows = rows[cells.low_lying(pool.cells[rows])]
+        if len(rows) >= FRAMES_PER_ROUTE:
+            ridges[pair] = pool.features[
+                rows[rank_within(pool.cells[rows], pool.ood[rows]) < FRAMES_PER_ROUTE]
+            ]
+    return Chart.draw(frontier.saved_model, bottoms, cells.centres[cells.trained_visits > 1], ridges)

@@ -21,6 +21,7 @@ WALKERS_PER_TEAM = 8
 # holds more than the top of a barrier, since it may yet turn out to lie on a route.
 BASIN_VISITS, CORE_VISITS, OTHER_VISITS = 2, 0.12, 0.03
 SCOUTING_VISITS = 0.5
+ROUTE_VISITS = 60  # of all the bins that carry a pair's current
 FEW_PASSAGES = 5
 TINY = 1e-200
 LEAST_ATTENTION = 0.02
@@ -105,7 +106,7 @@ class Guide:
             floors = could_matter * (
                 SCOUTING_VISITS if scouting else np.where(cores >= 0, CORE_VISITS, OTHER_VISITS)
             )
-            visits = np.maximum(visits, need * np.maximum(np.minimum(2.5 * current, 1.5), floors))
+            visits = np.maximum(visits, need * np.maximum(ROUTE_VISITS * current / current.sum(), floors))
             # Wide enough that a fast path, which passes the very top between two looks, can still be drawn.
             near_the_top = populations * (committors[:, i] * committors[:, j]) ** 2.5
             shots += attention**2 * near_the_top / (near_the_top.sum() + TINY)

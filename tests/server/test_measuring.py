@@ -187,7 +187,7 @@ def test_shots_and_walkers_repeat_whatever_finishes_first_and_outlast_a_failed_t
     monkeypatch.setattr("tsdar.survey.FEWEST_SHOTS", 0)
     stories = []
     for pick in (0, -1):
-        run = start(tmp_path_factory.mktemp("run"), "400 ps", shares={"explore": 0.4, "refine": 0.2})
+        run = start(tmp_path_factory.mktemp("run"), "250 ps", shares={"explore": 0.4, "refine": 0.2})
         while due := run.due():
             run.frontiers = Frontiers() if pick and due[pick].kind != "simulate" else run.frontiers
             if (
@@ -202,7 +202,7 @@ def test_shots_and_walkers_repeat_whatever_finishes_first_and_outlast_a_failed_t
                 run.run(due[pick])
         stories.append([(s.kind, s.status, s.parent, s.random_seed, s.probe) for s in run.segments()])
         assert (run.campaign.status, run.campaign.failed_segments) == ("finished", 2)
-        assert read(run, results).simulated_ps == 400
+        assert read(run, results).simulated_ps == 250
         run.database.close()
     assert stories[0] == stories[1]
     assert sum(kind == "walker" and bool(probe) for kind, *_, probe in stories[0]) > 4
