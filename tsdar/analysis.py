@@ -14,7 +14,7 @@ from tsdar.findings import Analysis, Findings, FoundFrame, FoundTransitionState,
 from tsdar.fit_result import FitResult
 from tsdar.fitting import fit
 from tsdar.frontier import Frontier, rank_within
-from tsdar.identity import keeps_the_states, number_to_keep
+from tsdar.identity import holding_states, keeps_the_states, number_to_keep
 from tsdar.markov_estimates import MarkovEstimates
 from tsdar.markov_round import measure_sample
 from tsdar.microstates import Microstates
@@ -149,7 +149,10 @@ def _keeping_identities(
         return sum(int((states == state).sum()) for states in early)
 
     since = settings.measured_from or 0
-    count = number_to_keep(result, earlier.bottoms, was_known if since else None)
+    bottoms, model = earlier.bottoms, earlier.frontier.model
+    if model and not since and (holding := holding_states(model, trajectories, result.lag)).any():
+        bottoms = bottoms[holding]
+    count = number_to_keep(result, bottoms, was_known if since else None)
     if count != result.n_states or (since and not keeps_the_states(result, earlier.bottoms)):
         with suppress(InputError):  # the data no longer holds that many
             kept = fit(trajectories, result.lag, count, random_seed, warm_start=earlier.frontier.model)

@@ -1,15 +1,17 @@
 """States keep their identities from round to round."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tsdar.fit_result import FitResult
+from tsdar.trained_model import TrainedModel
 
 KEEPING_GAP = (
     2.0  # a state needs twice this gap in timescales to be found, so one on the border does not flicker
 )
 SLOW_LAGS = 10  # a state that lasts this long is kept even where frames on the walls fill its gap
+HOLDING_LAGS = 5
 FEWEST_KNOWN_FRAMES = 20
 
 
@@ -30,6 +32,16 @@ def number_to_keep(result: FitResult, bottoms: np.ndarray, was_known: Callable[[
         if timescales[count - 2] >= slow:
             return count
     return result.n_states
+
+
+def holding_states(model: TrainedModel, trajectories: Sequence[np.ndarray], lag: int) -> np.ndarray:
+    """Which states keep most of their frames for a few lags. A place on a wall does not, however slow it looks."""
+    states = np.split(
+        model.score(np.concatenate(trajectories)).states, np.cumsum([len(x) for x in trajectories])
+    )
+    now = np.concatenate([each[: -HOLDING_LAGS * lag] for each in states])
+    later = np.concatenate([each[HOLDING_LAGS * lag :] for each in states])
+    return 2 * np.bincount(now, now == later, model.n_states) >= np.bincount(now, minlength=model.n_states)
 
 
 def keeps_the_states(result: FitResult, bottoms: np.ndarray) -> bool:

@@ -43,7 +43,7 @@ def test_a_random_seed_repeats_a_run_whatever_finishes_first_and_however_often_t
     def lineage(run):
         return [(s.parent, s.random_seed, s.round, s.ood_score, s.reason) for s in run.segments()]
 
-    orderly, shuffled = start("20 ps"), start("20 ps")
+    orderly, shuffled = start("12 ps"), start("12 ps")
     orderly.finish()
     while due := shuffled.due():
         shuffled.frontiers = Frontiers()

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tsdar.identity import number_to_keep
+from tsdar.identity import holding_states, number_to_keep
 
 
 def first_fit(n_states, heirs, timescales):
@@ -31,3 +31,9 @@ def test_states_under_measurement_are_neither_merged_nor_split_but_a_new_one_is_
     assert number_to_keep(first_fit(1, [0, 0], [4, 3]), bottoms, lambda state: 1000) == 2
     assert number_to_keep(three, bottoms, lambda state: 1000) == 2
     assert number_to_keep(three, bottoms, lambda state: 0) == 3
+
+
+def test_a_place_that_trajectories_only_fall_through_is_no_state_to_keep():
+    model = SimpleNamespace(n_states=4, score=lambda features: SimpleNamespace(states=features[:, 0]))
+    trajectories = [np.array(states)[:, None] for states in ([1] * 3 + [0] * 40, [2] * 20, [3] * 2)]
+    assert holding_states(model, trajectories, lag=1).tolist() == [True, False, True, True]
