@@ -2,10 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help install demo test lint format bench benchmarks constraints
+.PHONY: help install demo test test-all lint format bench benchmarks constraints
 
 help:  ## List these chores
-	@grep -E '^[a-z]+:.*##' Makefile | awk -F ':.*## ' '{printf "  make %-12s %s\n", $$1, $$2}'
+	@grep -E '^[a-z-]+:.*##' Makefile | awk -F ':.*## ' '{printf "  make %-12s %s\n", $$1, $$2}'
 
 install: $(INSTALLED)  ## Make .venv, with the tested version of every dependency
 
@@ -19,6 +19,9 @@ demo: install  ## Find and time the transitions of alanine dipeptide (about seve
 
 test: install  ## Run the tests
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-all: install  ## Run the tests, with every real input through the command line and REST
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m ""
 
 lint: install  ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check

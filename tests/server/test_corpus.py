@@ -29,10 +29,18 @@ MODEL_SETTINGS = {
     "vsite-tip4p-amber": {"features": {"kind": "distances", "selection": "resid < 5 and name O"}}
 }
 MINIMISATION_STEPS = 40
+# The others take minutes in all. tests/worker builds them too, and `make test-all` runs them here.
+ROUTINE = {"ala2-implicit", "pentapeptide", "vsite-tip4pew-pdb", "traj-pbc-broken"}
 
 
 def cases(**wanted):
-    found = [name for name, case in CASES.items() if wanted.items() <= case.items()]
+    found = [
+        pytest.param(
+            name, marks=[] if name in ROUTINE or case.get("expect") == "refused" else pytest.mark.thorough
+        )
+        for name, case in CASES.items()
+        if wanted.items() <= case.items()
+    ]
     return found or [
         pytest.param("", marks=pytest.mark.skip("the corpus of real inputs is not beside this checkout"))
     ]
@@ -87,7 +95,9 @@ def test_a_real_system_that_cannot_run_is_refused_with_its_cause(tsdar, api, cor
     assert any(cause in system["error"] for cause in CASES[name]["cause"].split("|"))
 
 
-@pytest.mark.parametrize(("name", "budget"), [("ala2-implicit", 20), ("ala2-explicit", 1)])
+@pytest.mark.parametrize(
+    ("name", "budget"), [("ala2-implicit", 20), pytest.param("ala2-explicit", 1, marks=pytest.mark.thorough)]
+)
 def test_amber_files_run_with_no_campaign_file(tsdar, corpus, tmp_path, name, budget):
     tsdar("run", corpus / name, "--out", tmp_path, "--budget", f"{budget}ps")
     results = json.loads((tmp_path / "results.json").read_text("utf-8"))

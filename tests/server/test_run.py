@@ -196,6 +196,7 @@ def test_bad_input_is_one_message_before_anything_starts(tsdar, tmp_path, text, 
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.thorough
 def test_check_foretells_the_disk_that_a_run_takes(tsdar, dipeptide, tmp_path):
     checked = json.loads(tsdar("check", dipeptide, "--budget", "200ps", "--json").stdout)
     assert (checked["atoms"], checked["potential_energy_kj_mol"]) == (22, None)
