@@ -136,6 +136,7 @@ def test_real_trajectories_give_the_same_frames_by_command_and_by_rest(tsdar, ap
     assert mdtraj.compute_distances(structures[0], bonds, periodic=False).max() < 0.25
 
 
+@pytest.mark.thorough
 def test_an_hdf5_file_needs_no_other_topology_and_a_dcd_without_times_asks_for_them(tsdar, corpus, tmp_path):
     folder = corpus / "traj-ala2-formats"
     refused = tsdar("analyze", folder / "frame0.dcd", folder / "native.pdb", "--out", tmp_path, status=2)

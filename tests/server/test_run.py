@@ -129,6 +129,7 @@ def test_ctrl_c_and_kill_9_lose_nothing_and_the_run_ends_as_if_never_stopped(tsd
     assert_all_is_stored(out, 50)
 
 
+@pytest.mark.thorough
 def test_a_full_disk_ends_the_run_with_the_cause_and_it_resumes_once_there_is_room(tsdar, muller, tmp_path):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1_200_000, 1_200_000))
