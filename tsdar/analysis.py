@@ -222,8 +222,9 @@ def _chart(
     if model is None or frontier.saved_model is None or not passes:
         return None
     ridges = {pair: _features_at(trajectories, rows) for pair, rows in passes.items()}
-    for pair in ridges if pool is not None else []:
-        assert pool is not None
+    for pair in ridges:
+        if pool is None:
+            break
         rows = pool.between(pair)
         rows = rows[pool.ood[rows] >= model.ood_threshold]
         rows = rows[cells.low_lying(pool.cells[rows])]

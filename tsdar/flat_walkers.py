@@ -13,9 +13,8 @@ from tsdar.chart import BINS_PER_LEG, Chart
 from tsdar.markov_model import reversible_flux
 from tsdar.records import Record
 
-TEAMS = (
-    4  # at least. A team is one task's walkers, which move in step so that their frames are binned together.
-)
+# A team is one task's walkers, which move in step so that their frames are binned together.
+TEAMS = 4  # at least
 WALKERS_PER_TEAM = 8
 # Visits, against those of a bin on the main route: of a whole basin, of a bin in a core, and of any other bin that
 # holds more than the top of a barrier, since it may yet turn out to lie on a route.
@@ -38,9 +37,7 @@ class Stint(Record):
     paths: np.ndarray  # the bins along each two-way shot, from core to core, end to end
     screens: np.ndarray  # rows of (walker, bin, state, state, kept frame): the last three −1 unless it passed
     segment: int
-    kept: (
-        np.ndarray
-    )  # rows of (walker, bin, its passages so far, whether it is an unbiased sample of its bin)
+    kept: np.ndarray  # rows of (walker, bin, its passages so far, whether it is a fair sample of its bin)
     features: np.ndarray  # of the kept frames
     shapes: np.ndarray  # and distances within them, which see much that the features may not
 

@@ -7,9 +7,8 @@ import numpy as np
 from tsdar.fit_result import FitResult
 from tsdar.trained_model import TrainedModel
 
-KEEPING_GAP = (
-    2.0  # a state needs twice this gap in timescales to be found, so one on the border does not flicker
-)
+# A state needs twice this gap in timescales to be found, so one on the border does not flicker.
+KEEPING_GAP = 2.0
 SLOW_LAGS = 10  # a state that lasts this long is kept even where frames on the walls fill its gap
 HOLDING_LAGS = 5
 FEWEST_KNOWN_FRAMES = 20

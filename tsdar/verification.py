@@ -11,6 +11,7 @@ from tsdar.chart import Pair
 from tsdar.committors import FALSE_SHARE, HOPELESS, Outcomes, evidence_needed
 from tsdar.frontier import NEIGHBOUR_FRAMES
 from tsdar.pieces import FrameId
+from tsdar.policies import draw
 from tsdar.records import Record
 
 FIRST_SHOTS = 8  # that every frame gets whatever their ends, for the test of the ensemble
@@ -91,7 +92,7 @@ def choose(
         merit = -2 * _predicted_logits(offered, tried) ** 2 - np.log1p(
             [used[trial.crossing] for trial in offered]
         )
-    drawn = [offered[row] for row in np.argsort(-merit - rng.gumbel(size=len(merit)))]
+    drawn = [offered[row] for row in draw(np.arange(len(merit)), merit, len(merit), rng)]
     return distinct(drawn, [trial.frame for trial in tried])[:count]
 
 
