@@ -47,7 +47,7 @@ class Landscape:
 def calibrate(landscape: Landscape, pair: tuple[int, int]) -> Barrier:
     """Fits a logistic curve to the outcomes of frames along the arc between the pair's centres."""
     data, scores, cores = landscape.data, landscape.scores, landscape.cores
-    progress, aside = sphere.arc_position(scores.embeddings, *landscape.centres[list(pair)])
+    progress, aside = sphere.Arc(*landscape.centres[list(pair)]).position(scores.embeddings)
     between = (scores.pairs[:, 0] == pair[0]) & (scores.pairs[:, 1] == pair[1])
     frames = np.flatnonzero(between & (cores < 0) & (aside < WINDOW))
     stops = next_stop(data, cores >= 0)[frames]

@@ -103,27 +103,27 @@ class Chart(Record):
     def locate(self, features: np.ndarray) -> np.ndarray:
         """Each frame's bin: on whichever leg of its state it has climbed furthest."""
         components = self.model.components(features)
-        scores = self.model.score_components(components)
-        first, second = scores.pairs.T
-        # The angle from its own centre, as a share of the way to the barrier.
-        angle = np.arccos(1 - scores.ood) / self._half_angles[first, second]
-        high = angle > 0.5
-        on_crest = self._legs_between[first, second] & high[:, None]
+        cosines = self.model.embed(components) @ self.model.centres.T
+        ranks = cosines.argsort(axis=1)
+        states, neighbours = ranks[:, -1], ranks[:, -2]
+        nearness = cosines.max(axis=1)
+        high, highest = (nearness < cosine[states, neighbours] for cosine in self._crest_cosines)
         progress = components @ self.directions + self.offsets
-        progress = (
-            np.where(on_crest, np.maximum(progress, 0.5), progress) + self._other_states_legs[scores.states]
-        )
-        legs = progress.argmax(axis=1)
-        linear = np.minimum(np.maximum(progress.max(axis=1) * LEVELS, high * CORE_LEVELS), LEG_LEVELS - 1)
-        levels = np.where(on_crest[np.arange(len(legs)), legs], LEG_LEVELS + (angle > 0.75), linear)
+        on_crest = self._legs_between[states, neighbours] & high[:, None]
+        np.maximum(progress, 0.5, out=progress, where=on_crest)
+        progress += self._other_states_legs[states]
+        legs, rows = progress.argmax(axis=1), np.arange(len(progress))
+        linear = np.minimum(np.maximum(progress[rows, legs] * LEVELS, high * CORE_LEVELS), LEG_LEVELS - 1)
+        levels = np.where(on_crest[rows, legs], LEG_LEVELS + highest, linear)
         return legs * BINS_PER_LEG + levels.astype(np.intp)
 
     def core_of(self, features: np.ndarray) -> int:
         """The core that one frame is in, or −1. Shots ask often, and the legs alone can usually say no."""
-        progress = self.progress(features[None])[0] + self._other_states_legs
-        if progress.max(axis=1).min() * LEVELS >= CORE_LEVELS:
+        climbed = zip(self._state_of_leg, self.progress(features).tolist(), strict=True)
+        if len({state for state, progress in climbed if progress * LEVELS >= CORE_LEVELS}) == self.n_states:
             return -1
-        return int(self.cores()[self.locate(features[None])[0]])
+        leg, level = divmod(int(self.locate(features[None])[0]), BINS_PER_LEG)
+        return self._state_of_leg[leg] if level < CORE_LEVELS else -1
 
     def has_the_states_of(self, model: TrainedModel | None) -> bool:
         return (
@@ -141,11 +141,17 @@ class Chart(Record):
         """(states, states, legs)."""
         legs = np.zeros((self.n_states, self.n_states, len(self.offsets)), bool)
         legs[*np.repeat(self.routes, 2, axis=0).T, np.arange(len(self.offsets))] = True
-        return legs
+        return legs | legs.swapaxes(0, 1)
 
     @cached_property
-    def _half_angles(self) -> np.ndarray:
-        return np.arccos(np.clip(self.model.centres @ self.model.centres.T, -1, 1)) / 2
+    def _crest_cosines(self) -> list[np.ndarray]:
+        """(states, states): to its own centre, of a frame that is half, or three quarters, of the way to a barrier."""
+        half_angles = np.arccos(np.clip(self.model.centres @ self.model.centres.T, -1, 1)) / 2
+        return [np.cos(share * half_angles) for share in (0.5, 0.75)]
+
+    @cached_property
+    def _state_of_leg(self) -> list[int]:
+        return np.ravel(self.routes).tolist()
 
 
 def _routes_over(ridge: np.ndarray, bottoms: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

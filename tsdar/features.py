@@ -13,6 +13,8 @@ _NEIGHBOUR_CELLS = np.array(
     [cell for cell in itertools.product((-1, 0, 1), repeat=3) if any(cell)], np.float32
 )
 
+_NEXT, _PREVIOUS = np.array([[1, 2, 0], [2, 0, 1]])  # axes
+
 Row = NonNegativeInt  # an index into the solute's atoms
 # (frames, atoms, 3) and boxes or None -> (frames, features)
 Kernel = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
@@ -59,10 +61,7 @@ def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    product = np.empty_like(a)
-    for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
-        np.subtract(a[j] * b[k], a[k] * b[j], out=product[i])
-    return product
+    return a.take(_NEXT, 0) * b.take(_PREVIOUS, 0) - a.take(_PREVIOUS, 0) * b.take(_NEXT, 0)
 
 
 class _Stored(BaseModel):
@@ -88,13 +87,15 @@ class Dihedrals(_Stored):
         gather = _gatherer(self.atoms)
 
         def compute(xyz: np.ndarray, boxes: np.ndarray | None) -> np.ndarray:
-            first, axis, last = np.diff(gather(xyz), axis=0)
+            points = gather(xyz)
+            first, axis, last = points[1:] - points[:-1]
             normal = _cross(axis, last)
-            sines = _dot(first, normal) * np.sqrt(_dot(axis, axis))
-            cosines = _dot(_cross(first, axis), normal)
+            values = np.empty((len(self.atoms), 2, len(xyz)), np.float32)
+            sines = np.multiply(_dot(first, normal), np.sqrt(_dot(axis, axis)), out=values[:, 0])
+            values[:, 1] = cosines = _dot(_cross(first, axis), normal)
             # Three atoms in a line have no dihedral: both values are then zero.
-            size = np.sqrt(sines * sines + cosines * cosines) + np.float32(1e-30)
-            return np.stack([sines / size, cosines / size], axis=1).reshape(-1, len(xyz)).T
+            values /= (np.sqrt(sines * sines + cosines * cosines) + 1e-30)[:, None]
+            return values.reshape(-1, len(xyz)).T
 
         return compute
 
@@ -207,20 +208,21 @@ class FeatureSet(_Stored):
 
     def kernel(self) -> Kernel:
         """`compute`, with its index arrays built once, for a caller that has one frame at a time."""
-        widths = [group.width for group in self.groups]
-        kernels = [group.kernel() for group in self.groups]
+        parts, width = [], 0
+        for group in self.groups:
+            step = max(1, min(_BLOCK_VALUES // group.width, 64 * _BLOCK_VALUES // self.solute_atoms))
+            parts.append((group.kernel(), slice(width, width := width + group.width), step))
 
         def compute(xyz: np.ndarray, boxes: np.ndarray | None) -> np.ndarray:
             if xyz.shape[1:] != (self.solute_atoms, 3):
                 raise ValueError(
                     f"expected coordinates of shape (frames, {self.solute_atoms}, 3), not {xyz.shape}"
                 )
-            features = np.empty((len(xyz), sum(widths)), np.float32)
-            for kernel, width, end in zip(kernels, widths, itertools.accumulate(widths), strict=True):
-                step = max(1, min(_BLOCK_VALUES // width, 64 * _BLOCK_VALUES // self.solute_atoms))
+            features = np.empty((len(xyz), width), np.float32)
+            for kernel, columns, step in parts:
                 for start in range(0, len(xyz), step):
                     block = slice(start, start + step)
-                    features[block, end - width : end] = kernel(
+                    features[block, columns] = kernel(
                         np.asarray(xyz[block], np.float32),
                         None if boxes is None else np.asarray(boxes[block], np.float32),
                     )

@@ -14,7 +14,7 @@ from tsdar.fit_result import FitResult
 from tsdar.kinetics import Kinetics, choose_lag, count_states, survey
 from tsdar.lagged_data import Trajectories, check_whole_number
 from tsdar.sampling_plan import plan_sampling
-from tsdar.trained_model import Scores, TrainedModel, embed, score_embeddings
+from tsdar.trained_model import Encoder, Scores, TrainedModel, score_embeddings
 from tsdar.warm_start import inherited_layers, number_states
 
 MAX_STARTS = 3
@@ -100,7 +100,7 @@ def _fit_states(
     training = train(kinetics, memberships, plan, start, beta, choose_device(device), rng)
 
     expected = memberships.argmax(axis=1)[kinetics.microstates.labels]
-    centres, scores = _find_centres(embed(kinetics.components, training.layers), expected, n_states)
+    centres, scores = _find_centres(Encoder(training.layers)(kinetics.components), expected, n_states)
     agreeing = np.bincount(expected, scores.states == expected, n_states)
     if (agreeing <= MIN_AGREEMENT * np.bincount(expected, minlength=n_states)).any():
         return None

@@ -9,7 +9,10 @@ import numpy as np
 
 from tsdar.errors import InputError, TooLittleData
 
-CHUNK_VALUES = 2_000_000  # large data is read in pieces of this size, and never copied whole
+CHUNK_ROWS, CHUNK_VALUES = (
+    8192,
+    2_000_000,
+)  # large data is read in pieces of this size, and never copied whole
 
 
 def check_whole_number(name: str, value: Any, least: int) -> int:
@@ -20,7 +23,7 @@ def check_whole_number(name: str, value: Any, least: int) -> int:
 
 def chunks(array: np.ndarray) -> Iterator[np.ndarray]:
     """Consecutive runs of rows. An empty array is one run."""
-    rows = max(1, min(8192, CHUNK_VALUES // max(1, array.shape[1])))
+    rows = max(1, min(CHUNK_ROWS, CHUNK_VALUES // max(1, array.shape[1])))
     for start in range(0, max(1, len(array)), rows):
         yield array[start : start + rows]
 

@@ -47,9 +47,9 @@ class Projection:
 
 def project(features: np.ndarray, mean: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """Centres in the features' own precision, so that a large offset costs no digits."""
-    precision = np.result_type(features.dtype, np.float32)
-    centred = features - mean.astype(precision)
-    return (centred @ matrix.astype(precision)).astype(np.float32, copy=False)
+    precision = np.promote_types(features.dtype, np.float32)
+    centred = features - mean.astype(precision, copy=False)
+    return (centred @ matrix.astype(precision, copy=False)).astype(np.float32, copy=False)
 
 
 def find_projection(data: Trajectories, pairs: Pairs) -> Projection:

@@ -41,7 +41,8 @@ class RidgeWalker:
 
     def __init__(self, model: TrainedModel, known: WalkerMap, ridge: Ridge, start: np.ndarray) -> None:
         self._model, self._known, self._ridge = model, known, ridge
-        self._target, self._point = np.array(ridge.target), known.project(start)
+        self._arc = sphere.Arc(*model.centres[list(ridge.pair)])
+        self._distance = self._distance_to_target(start)
         self._level, self._band, self._correction = self._level_of(start), 0.0, CORRECTIONS[1]
         self._last_fall, self._moved, self._moves_outside, self._move_length = 0.0, True, 0, 0.0
         self._nearest = math.inf  # to the target
@@ -59,19 +60,20 @@ class RidgeWalker:
         return self._moved and not self.climbing and abs(self._level - self._band) <= 1.5 * HALF_WIDTH
 
     def keeps(self, features: np.ndarray) -> bool:
-        level, point = self._level_of(features), self._known.project(features)
-        gap = abs(level - self._band)
+        distance = self._distance_to_target(features)
         if self.climbing:
             # The embedding squeezes a basin to a point, so it cannot show the way up.
-            before, after = (float(np.linalg.norm(each - self._target)) for each in (self._point, point))
+            before, after = self._distance, distance
             self._move_length += (abs(after - before) - self._move_length) / 8
             self._nearest = min(self._nearest, before, after)
             kept = after <= max(self._nearest + SLACK * self._move_length, before)
+            level = self._level_of(features) if kept else self._level
         else:
-            kept = gap <= max(abs(self._level - self._band), HALF_WIDTH)
+            level = self._level_of(features)
+            kept = abs(level - self._band) <= max(abs(self._level - self._band), HALF_WIDTH)
         if kept:
             crossed = math.isfinite(level + self._level) and level * self._level < 0
-            self._level, self._point, self._moved = level, point, True
+            self._level, self._distance, self._moved = level, distance, True
             if self.climbing:
                 self._stop_if_arrived(crossed)
         outside = not self.climbing and abs(self._level - self._band) > 1.5 * HALF_WIDTH
@@ -94,16 +96,21 @@ class RidgeWalker:
     def _stop_if_arrived(self, crossed: bool) -> None:
         if crossed or abs(self._level) <= HALF_WIDTH:
             self.climbing = False
-        elif np.linalg.norm(self._point - self._target) < self._known.radius / 3:
+        elif self._distance < self._known.radius / 3:
             self.climbing, self._band = False, float(np.clip(self._level, -FARTHEST, FARTHEST))
+
+    def _distance_to_target(self, features: np.ndarray) -> float:
+        return math.dist(self._known.project(features).tolist(), self._ridge.target)
 
     def _level_of(self, features: np.ndarray) -> float:
         """Infinite in a third state."""
-        scores, pair = self._model.score(features[None]), self._ridge.pair
-        (progress,), (aside,) = sphere.arc_position(scores.embeddings, *self._model.centres[list(pair)])
-        if scores.states[0] not in pair or aside > FARTHEST_ASIDE:
+        model, pair = self._model, self._ridge.pair
+        embedding = model.embed(model.components(features[None]))
+        progress, aside = (each.item() for each in self._arc.position(embedding))
+        *_, neighbour, state = (model.centres @ embedding[0]).argsort().tolist()
+        if state not in pair or aside > FARTHEST_ASIDE:
             return math.inf
-        beyond = tuple(scores.pairs[0]) != pair  # past its centre, where the arc's progress folds back
+        beyond = neighbour not in pair  # past its centre, where the arc's progress folds back
         return math.atanh(
             math.copysign(min(1 if beyond else abs(progress), math.tanh(FARTHEST + 1)), progress)
         )

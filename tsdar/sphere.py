@@ -1,10 +1,12 @@
 """Geometry of the embedding: state centres, OOD scores, and the arcs between centres."""
 
+import math
+
 import numpy as np
 
 
 def normalised(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+    return vectors / np.sqrt(np.einsum("...i,...i", vectors, vectors) + 1e-24)[..., None]
 
 
 def embedding_dimension(n_states: int) -> int:
@@ -56,13 +58,19 @@ def ood_threshold(centres: np.ndarray) -> float:
     return float(1 - np.cos(np.arccos(np.clip(cosine, -1, 1)) / 2)) / 2
 
 
-def arc_position(embeddings: np.ndarray, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Progress from the first centre (−1) to the second (+1), and distance from that arc in the same unit."""
-    along = normalised(second - first)
-    half_angle = np.arcsin(min(1.0, float(np.linalg.norm(second - first)) / 2))
-    across = embeddings @ along
-    if embeddings.shape[1] == 2:
-        return np.arcsin(np.clip(across, -1, 1)) / half_angle, np.zeros(len(embeddings))
-    middle = embeddings @ normalised(first + second)
-    aside = np.arccos(np.clip(np.hypot(across, middle), 0, 1))
-    return np.arctan2(across, middle) / half_angle, aside / half_angle
+class Arc:
+    """The shortest way from one centre to another."""
+
+    def __init__(self, first: np.ndarray, second: np.ndarray) -> None:
+        self._along, self._middle = normalised(second - first), normalised(first + second)
+        self._half_angle = math.asin(min(1.0, float(np.linalg.norm(second - first)) / 2))
+
+    def position(self, embeddings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Progress from the first centre (−1) to the second (+1), and distance from the arc in the same unit."""
+        across = embeddings @ self._along
+        if embeddings.shape[1] == 2:
+            progress = np.arcsin(np.minimum(np.maximum(across, -1), 1))
+            return progress / self._half_angle, np.zeros(len(embeddings))
+        middle = embeddings @ self._middle
+        aside = np.arccos(np.minimum(np.hypot(across, middle), 1))
+        return np.arctan2(across, middle) / self._half_angle, aside / self._half_angle

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -12,7 +13,7 @@ from safetensors.numpy import load, save
 
 from tsdar import sphere
 from tsdar.errors import InputError
-from tsdar.lagged_data import check_features, chunks
+from tsdar.lagged_data import CHUNK_ROWS, check_features, chunks
 from tsdar.projection import project
 
 if TYPE_CHECKING:
@@ -32,15 +33,23 @@ class Scores:
     pairs: np.ndarray  # (frames, 2) the two nearest centres, ascending
 
 
-def embed(components: np.ndarray, layers: list[Layer], activation: Activation = "silu") -> np.ndarray:
+class Encoder:
     """Linear layers with the activation between them, then onto the unit sphere."""
-    pieces = []
-    for values in chunks(components):
-        for weight, bias in layers[:-1]:
-            values = values @ (weight.T / 2) + bias / 2
-            values *= 1 + (np.tanh if activation == "silu" else np.sign)(values)  # cannot overflow
-        pieces.append(values @ layers[-1][0].T + layers[-1][1])
-    return sphere.normalised(np.concatenate(pieces))
+
+    def __init__(self, layers: list[Layer], activation: Activation = "silu") -> None:
+        # Both activations are (x/2)(1 + gate(x/2)), which cannot overflow.
+        self._hidden = [(weight.T / 2, bias / 2) for weight, bias in layers[:-1]]
+        self._gate = np.tanh if activation == "silu" else np.sign
+        self._weight, self._bias = layers[-1]
+
+    def __call__(self, components: np.ndarray) -> np.ndarray:
+        if len(components) > CHUNK_ROWS:
+            return np.concatenate([self(chunk) for chunk in chunks(components)])
+        values = components
+        for weight, bias in self._hidden:
+            values = values @ weight + bias
+            values += values * self._gate(values)
+        return sphere.normalised(values @ self._weight.T + self._bias)
 
 
 def score_embeddings(embeddings: np.ndarray, centres: np.ndarray) -> Scores:
@@ -102,7 +111,12 @@ class TrainedModel:
         return project(features, self.mean, self.projection)
 
     def score_components(self, components: np.ndarray) -> Scores:
-        return score_embeddings(embed(components, self.layers, self.activation), self.centres)
+        return score_embeddings(self.embed(components), self.centres)
+
+    @cached_property
+    def embed(self) -> Encoder:
+        """From components to unit vectors."""
+        return Encoder(self.layers, self.activation)
 
     def softmax_outputs(self, features: np.ndarray) -> np.ndarray:
         """(frames, states): the slow functions that VAMP-2 judges. They span memberships, but are not those."""

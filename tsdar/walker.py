@@ -14,6 +14,7 @@ MOVES_PER_FRAME = (4, 12)  # fewest and most
 KEPT_SHARES = (0.35, 0.6)  # of recent moves: below, moves get shorter, and above, longer
 GREED = 8  # a move to a place with twice the visits is kept once in 2⁸ times
 BLUR = 0.7  # of visits, in cell radii: a walker feels the slope within a cell, where a barrier is steep
+AT_THE_RIM = np.exp(-0.5 / BLUR**2)  # the nearness of a cell, one radius from its centre
 UNVISITED = 0.125  # visits, that every place starts with
 
 
@@ -59,18 +60,25 @@ class Walker:
         self._columns = np.ascontiguousarray(known.points.T)
         self._visits = known.visits.astype(float)
         self._here = known.project(start)
+        self._nearness = self._nearness_to(self._here)
         self.stride = Stride()
 
     def keeps(self, features: np.ndarray) -> bool:
         """Whether to keep a move that ended at these features."""
-        ends = np.stack([self._here, self._known.project(features)])
-        gaps = np.square(self._columns - ends[:, :, None]).sum(axis=1) / self._known.radius**2
-        before, after = np.exp(-gaps / (2 * BLUR**2)) @ self._visits + UNVISITED
-        kept = bool(self._rng.random() < (before / after) ** GREED)
-        self._here = ends[int(kept)]
-        if gaps[int(kept), nearest := gaps[int(kept)].argmin()] <= 1:
+        there = self._known.project(features)
+        nearness = self._nearness_to(there)
+        before, after = (float(each @ self._visits) + UNVISITED for each in (self._nearness, nearness))
+        if kept := self._rng.random() < (before / after) ** GREED:
+            self._here, self._nearness = there, nearness
+        if self._nearness[nearest := self._nearness.argmax()] >= AT_THE_RIM:
             self._visits[nearest] += 1 / self.stride.moves_per_frame
         else:
             self._columns = np.column_stack([self._columns, self._here])
             self._visits = np.append(self._visits, 1 / self.stride.moves_per_frame)
+            self._nearness = np.append(self._nearness, 1)
         return kept
+
+    def _nearness_to(self, point: np.ndarray) -> np.ndarray:
+        """Of each cell: 1 at its centre."""
+        offsets = self._columns - point[:, None]
+        return np.exp(np.einsum("ij,ij->j", offsets, offsets) * (-0.5 / (BLUR * self._known.radius) ** 2))

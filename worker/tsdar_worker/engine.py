@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
 
 import numpy as np
@@ -53,7 +53,8 @@ class Engine:
         bonds = prepared.topology.bonds
         self._bonds = bonds[np.isin(bonds, prepared.topology.solute).all(axis=1)]
         self._longest_bonds = np.maximum(2 * self._bond_lengths(prepared.positions[0]), LONGEST_BOND_NM)
-        self.platform, self._step_s = fastest_platform(self._time_one_step)
+        self.platform, step_s = fastest_platform(self._time_one_step)
+        self._uninterrupted_steps = math.ceil(UNINTERRUPTED_S / step_s)
 
     def start(self, snapshot: Snapshot, random_seed: int, platform: Choice | None = None) -> None:
         """Begin at `snapshot` with fresh velocities. Only a new Context takes up a new random seed."""
@@ -71,8 +72,12 @@ class Engine:
     def place(self, snapshot: Snapshot) -> None:
         assert self._context is not None
         if snapshot.box is not None:
-            self._context.setPeriodicBoxVectors(*reducePeriodicBoxVectors(snapshot.box.tolist()))
+            self._set_box(snapshot.box)
         self._context.setPositions(np.asarray(snapshot.positions, np.float64))
+
+    def _set_box(self, box: np.ndarray) -> None:
+        assert self._context is not None
+        self._context.setPeriodicBoxVectors(*reducePeriodicBoxVectors(box.tolist()))
 
     def constrained(self, snapshot: Snapshot) -> Snapshot:
         self.place(snapshot)
@@ -82,7 +87,7 @@ class Engine:
     def draw_velocities(self, random_seed: int) -> None:
         assert self._context is not None
         if self._dynamics.temperature:
-            with _blow_ups():
+            with _blow_ups:
                 self._context.setVelocitiesToTemperature(self._dynamics.temperature, random_seed)
 
     def velocities(self) -> np.ndarray:
@@ -99,12 +104,38 @@ class Engine:
         return -self.velocities() - self._dynamics.timestep * self._mobility * self._energy_and_forces()[1]
 
     def advance(self, steps: int, pulse: Callable[[], None]) -> Snapshot:
-        at_once = math.ceil(UNINTERRUPTED_S / self._step_s)
-        with _blow_ups():
-            for done in range(0, steps, at_once):
-                self._integrator.step(min(at_once, steps - done))
+        with _blow_ups:
+            while steps > self._uninterrupted_steps:
+                self._integrator.step(self._uninterrupted_steps)
+                steps -= self._uninterrupted_steps
                 pulse()
+            self._integrator.step(steps)
+            pulse()
             return self._snapshot()
+
+    def try_moves(
+        self, starts: np.ndarray, boxes: np.ndarray | None, random_seeds: list[int], steps: int
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """A few steps from each of `starts` (frames, atoms, 3), with fresh velocities: the ends, and their boxes.
+
+        It does the work of `place`, `draw_velocities` and `advance`, whose overhead is a tenth of a short move.
+        """
+        context, temperature = self._context, self._dynamics.temperature
+        assert context is not None
+        ends, end_boxes = np.empty(starts.shape), None if boxes is None else np.empty(boxes.shape)
+        with _blow_ups:
+            for row, random_seed in enumerate(random_seeds):
+                if boxes is not None:
+                    self._set_box(boxes[row])
+                context.setPositions(starts[row])
+                if temperature:
+                    context.setVelocitiesToTemperature(temperature, random_seed)
+                self._integrator.step(steps)
+                box = self._read_frame(ends[row])
+                if end_boxes is not None:
+                    end_boxes[row] = box
+        _check_finite(ends)
+        return ends, end_boxes
 
     def equilibrate(
         self, start: Snapshot, random_seed: int, steps: int, pulse: Callable[[], None]
@@ -124,7 +155,7 @@ class Engine:
         OpenMM's minimiser replaces constraints with springs, and can take fifty evaluations an iteration.
         """
         mobility = self._mobility
-        with _blow_ups():
+        with _blow_ups:
             here, (energy, forces) = self._snapshot(), self._energy_and_forces()
             stride, momentum = 1e-6, np.zeros_like(forces)
             for _ in range(steps):
@@ -159,13 +190,13 @@ class Engine:
 
     def _constrain(self) -> None:
         assert self._context is not None
-        with _blow_ups():
+        with _blow_ups:
             self._context.applyConstraints(1e-6)
             self._context.computeVirtualSites()
 
     def potential_energy_kt(self) -> float:
         assert self._context is not None
-        with _blow_ups():
+        with _blow_ups:
             energy = self._context.getState(energy=True).getPotentialEnergy()._value
         return energy / (self._settings.kT or GAS_CONSTANT * (self._dynamics.temperature or 0))
 
@@ -179,16 +210,17 @@ class Engine:
         return np.linalg.norm(frames[..., self._bonds[:, 0], :] - frames[..., self._bonds[:, 1], :], axis=-1)
 
     def _snapshot(self) -> Snapshot:
+        positions = np.empty(self.given[0].positions.shape)
+        box = self._read_frame(positions)
+        _check_finite(positions)
+        return Snapshot(positions=positions, box=box)
+
+    def _read_frame(self, positions: np.ndarray) -> np.ndarray | None:
+        """Fills `positions`, and returns the box. The units of `getPositions` would cost a small system a step."""
         assert self._context is not None
         state = self._context.getState(positions=True)
-        positions = np.empty(self.given[0].positions.shape)
-        state._getVectorAsNumpy(
-            openmm.State.Positions, positions
-        )  # getPositions' units cost a small system a step
-        if not np.abs(positions).max() < FARTHEST_NM:  # false for NaN too, which Reference returns silently
-            raise BlowUp("the coordinates are no longer finite")
-        box = state.getPeriodicBoxVectors(asNumpy=True)._value if self._periodic else None
-        return Snapshot(positions=positions, box=box)
+        state._getVectorAsNumpy(openmm.State.Positions, positions)
+        return state.getPeriodicBoxVectors(asNumpy=True)._value if self._periodic else None
 
     def _new_integrator(self) -> openmm.Integrator:
         dynamics, settings = self._dynamics, self._settings
@@ -210,14 +242,21 @@ class Engine:
         return best
 
 
-@contextmanager
-def _blow_ups() -> Iterator[None]:
-    try:
-        yield
-    except openmm.OpenMMException as error:
-        if not any(sign in str(error) for sign in ("NaN", "not finite", "box size has decreased")):
-            raise
-        raise BlowUp(str(error).partition("  For more")[0].rstrip(".")) from error
+class _BlowUps(AbstractContextManager):
+    """Tells OpenMM's complaints of instability from its other errors. A generator would cost each move more."""
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        signs = ("NaN", "not finite", "box size has decreased")
+        if isinstance(error, openmm.OpenMMException) and any(sign in str(error) for sign in signs):
+            raise BlowUp(str(error).partition("  For more")[0].rstrip(".")) from error
+
+
+_blow_ups = _BlowUps()
+
+
+def _check_finite(positions: np.ndarray) -> None:
+    if not abs(positions).max() < FARTHEST_NM:  # false for NaN too, which Reference returns silently
+        raise BlowUp("the coordinates are no longer finite")
 
 
 def _set_ensemble(system: openmm.System, dynamics: Dynamics) -> openmm.Force | None:

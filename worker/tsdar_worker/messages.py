@@ -71,6 +71,12 @@ class Snapshot(Record):
     box: np.ndarray | None
 
 
+def stacked(frames: list[Snapshot], dtype: type = np.float64) -> tuple[np.ndarray, np.ndarray | None]:
+    """(frames, atoms, 3), and the boxes."""
+    xyz: np.ndarray = np.array([frame.positions for frame in frames], dtype)
+    return xyz, None if frames[0].box is None else np.array([frame.box for frame in frames], dtype)
+
+
 class Equilibration(Record):
     platform: str
     ns_per_day: float  # of one slot

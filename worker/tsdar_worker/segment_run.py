@@ -8,7 +8,7 @@ from tsdar.regions import Region
 from tsdar.ridge import RidgeWalker
 from tsdar.walker import Walker, WalkerMap
 from tsdar_worker.engine import Engine
-from tsdar_worker.messages import Motion, SegmentOrder, Snapshot, StoredPiece
+from tsdar_worker.messages import Motion, SegmentOrder, Snapshot, StoredPiece, stacked
 from tsdar_worker.recorder import Recorder
 
 
@@ -121,8 +121,7 @@ class SegmentRun:
     def _close_piece(self) -> None:
         frames, energies, balanced = self._held, self._energies, np.array(self._balanced, bool)
         self._held, self._energies, self._balanced = [], [], []
-        xyz = np.array([frame.positions for frame in frames], np.float32)
-        boxes = None if frames[0].box is None else np.array([frame.box for frame in frames], np.float32)
+        xyz, boxes = stacked(frames, np.float32)
         self._engine.check_intact(xyz)
         first = self._done - len(frames)
         self._pieces.append(

@@ -7,7 +7,7 @@ import numpy as np
 
 from tsdar.survey import Cost
 from tsdar_worker.engine import Engine
-from tsdar_worker.messages import Snapshot
+from tsdar_worker.messages import Snapshot, stacked
 from tsdar_worker.probes import Probe
 
 
@@ -41,19 +41,32 @@ class Shooter:
 
     def launch(self, start: Snapshot) -> None:
         self.engine.place(start)
-        self.engine.draw_velocities(1 + int(self.rng.random() * (2**31 - 2)))
+        self.engine.draw_velocities(*self._random_seeds(1))
 
     def advance(self, steps: int) -> Snapshot:
+        self._spend(steps)
+        return self.engine.advance(steps, self._pulse)
+
+    def try_moves(
+        self, starts: np.ndarray, boxes: np.ndarray | None, steps: int
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        self._spend(steps * len(starts))
+        self._pulse()
+        return self.engine.try_moves(starts, boxes, self._random_seeds(len(starts)), steps)
+
+    def _spend(self, steps: int) -> None:
         if self.steps + steps > self.probe.most_steps:
             raise OutOfSteps
         self.steps += steps
-        return self.engine.advance(steps, self._pulse)
+
+    def _random_seeds(self, count: int) -> list[int]:
+        return [1 + int(luck * (2**31 - 2)) for luck in self.rng.random(count).tolist()]
 
     def features(self, frames: list[Snapshot]) -> np.ndarray:
-        xyz = np.array([self.solute_of(frame).positions for frame in frames])
-        return self._compute(
-            xyz, None if frames[0].box is None else np.array([frame.box for frame in frames])
-        )
+        return self.features_at(*stacked([self.solute_of(frame) for frame in frames]))
+
+    def features_at(self, xyz: np.ndarray, boxes: np.ndarray | None) -> np.ndarray:
+        return self._compute(xyz if xyz.shape[1] == len(self._solute) else xyz[:, self._solute], boxes)
 
     def solute_of(self, frame: Snapshot) -> Snapshot:
         if len(frame.positions) == len(self._solute):
@@ -78,7 +91,8 @@ class Shooter:
         while end < 0 and len(frames) * self.probe.check_steps < self.probe.longest_shot:
             whole = self.advance(self.probe.check_steps)
             frames.append(self.solute_of(whole))
-            features.append(self.features(frames[-1:])[0])
+            boxes = None if whole.box is None else whole.box[None]
+            features.append(self._compute(frames[-1].positions[None], boxes)[0])
             end = self.probe.chart.core_of(features[-1])
         self.engine.check_intact(whole.positions)
         self.shooting.add(1, len(frames) * self.probe.check_steps)

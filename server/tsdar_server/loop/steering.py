@@ -17,6 +17,7 @@ from tsdar_server.db import blobs
 from tsdar_server.db.tables import CampaignRow, RoundRow
 from tsdar_server.loop import rounds
 from tsdar_server.steering_settings import course_of
+from tsdar_worker.messages import stacked
 
 MARKS = "marks"
 PINNED_SHARE = 0.25  # of the seeds
@@ -132,8 +133,7 @@ class _Frames:
     @classmethod
     def read(cls, session: Session, campaign: CampaignRow, ids: Sequence[FrameId]) -> "_Frames":
         stored = [frames.stored_frame(session, campaign, *frame, solvent=False) for frame in ids]
-        solute = np.array([frame.positions for frame in stored], np.float32)
-        boxes = None if stored[0].box is None else np.array([frame.box for frame in stored], np.float32)
+        solute, boxes = stacked(stored, np.float32)
         features = campaigns.features_of(campaign)
         assert features is not None
         return cls(features.compute(solute, boxes), solute, boxes)
