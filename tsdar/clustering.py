@@ -10,12 +10,12 @@ SAMPLE_SIZE = 20_000
 
 
 @dataclass(frozen=True)
-class Microstates:
-    centres: np.ndarray  # (microstates, dimensions)
-    labels: np.ndarray  # (frames,); every microstate has a frame
+class Clusters:
+    centres: np.ndarray  # (clusters, dimensions)
+    labels: np.ndarray  # (frames,); every cluster has a frame
 
 
-def cluster(points: np.ndarray, count: int, rng: np.random.Generator, refinements: int = 2) -> Microstates:
+def cluster(points: np.ndarray, count: int, rng: np.random.Generator, refinements: int = 2) -> Clusters:
     """k-centres, then a few steps of k-means, which draw the centres in from stray frames."""
     sample = points[evenly(len(points), SAMPLE_SIZE)]
     first = sample[int(rng.integers(len(sample)))]
@@ -28,7 +28,7 @@ def cluster(points: np.ndarray, count: int, rng: np.random.Generator, refinement
         centres = (sums[sizes > 0] / sizes[sizes > 0, None]).astype(points.dtype)
     labels = nearest(points, centres)
     used = np.bincount(labels, minlength=len(centres)) > 0
-    return Microstates(centres[used], (np.cumsum(used) - 1)[labels])
+    return Clusters(centres[used], (np.cumsum(used) - 1)[labels])
 
 
 def nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:

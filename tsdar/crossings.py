@@ -5,13 +5,12 @@ from itertools import combinations
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from tsdar.clustering import Microstates, squared_distances
+from tsdar.clustering import Clusters, squared_distances
 from tsdar.lagged_data import Trajectories, evenly
 from tsdar.trained_model import Scores
 
-CORE_SHARE = (
-    0.75  # of a state's settled frames; a trajectory can pass through a smaller core between two frames
-)
+# Of a state's settled frames. A trajectory can pass through a smaller core between two frames.
+CORE_SHARE = 0.75
 MIN_BARRIER_FRAMES = 3
 
 
@@ -66,7 +65,7 @@ def passages(data: Trajectories, labels: np.ndarray) -> np.ndarray:
 
 
 def connected_pairs(
-    data: Trajectories, scores: Scores, threshold: float, microstates: Microstates
+    data: Trajectories, scores: Scores, threshold: float, microstates: Clusters
 ) -> list[tuple[int, int]]:
     """The pairs of states that trajectories cross between directly.
 
@@ -107,7 +106,7 @@ def _crossed_pairs(
     return pairs
 
 
-def _fallen_pairs(data: Trajectories, scores: Scores, microstates: Microstates) -> set[tuple[int, int]]:
+def _fallen_pairs(data: Trajectories, scores: Scores, microstates: Clusters) -> set[tuple[int, int]]:
     """Pairs where a trajectory falls into one state from a start that is nearer the edge of the other.
 
     The first trajectory over a barrier is like that: all that is known of its start is that it went across.

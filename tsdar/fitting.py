@@ -11,7 +11,7 @@ from tsdar.calibration import Landscape, calibrate
 from tsdar.crossings import connected_pairs, find_bottom, find_cores
 from tsdar.errors import InputError, TooLittleData
 from tsdar.fit_result import FitResult
-from tsdar.kinetics import Kinetics, choose_lag, count_states, survey
+from tsdar.kinetics import Kinetics, choose_lag, coarse_kinetics, count_states
 from tsdar.lagged_data import Trajectories, check_whole_number
 from tsdar.sampling_plan import plan_sampling
 from tsdar.trained_model import Encoder, Scores, TrainedModel, score_embeddings
@@ -57,7 +57,7 @@ def fit(
         lag, kinetics = choose_lag(data, n_states, rng)
         said = [notes.chosen_lag(lag)]
     else:
-        kinetics, said = survey(data, data.pairs(lag), n_states, rng), []
+        kinetics, said = coarse_kinetics(data, data.pairs(lag), n_states, rng), []
     said += notes.components(data, kinetics)
     count = n_states or count_states(kinetics.markov_model, lag)
     said.append(notes.number_of_states(kinetics.markov_model, lag, count, chosen=n_states is None))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tsdar.clustering import Microstates, cluster
+from tsdar.clustering import Clusters, cluster
 from tsdar.errors import InputError
 from tsdar.lagged_data import Pairs, Trajectories
 from tsdar.markov_model import MarkovModel, between_two, estimate_markov_model
@@ -24,7 +24,7 @@ LAG_TOLERANCE = 1.3
 class Kinetics:
     projection: Projection
     components: np.ndarray  # (frames, components)
-    microstates: Microstates
+    microstates: Clusters
     markov_model: MarkovModel
 
     def memberships(self, n_states: int) -> np.ndarray:
@@ -38,7 +38,9 @@ class Kinetics:
         return between_two(memberships, self.markov_model.flux_between(memberships))
 
 
-def survey(data: Trajectories, pairs: Pairs, n_states: int | None, rng: np.random.Generator) -> Kinetics:
+def coarse_kinetics(
+    data: Trajectories, pairs: Pairs, n_states: int | None, rng: np.random.Generator
+) -> Kinetics:
     projection = find_projection(data, pairs)
     components = projection.apply(data)
     projection = projection.with_rare_states(components, pairs)
@@ -91,16 +93,16 @@ def count_states(model: MarkovModel, lag: int, most: int = MAX_STATES) -> int:
 def choose_lag(data: Trajectories, n_states: int | None, rng: np.random.Generator) -> tuple[int, Kinetics]:
     """The shortest lag, of 1, 2, 4…, that doubling would not improve: a short lag resolves barriers best."""
     longest = np.average(data.lengths, weights=data.lengths) / 10
-    lag = surveyed_at = 1
-    kinetics = survey(data, data.pairs(lag), n_states, rng)
+    lag = clustered_at = 1
+    kinetics = coarse_kinetics(data, data.pairs(lag), n_states, rng)
     while 2 * lag <= longest:
         doubled = estimate_markov_model(kinetics.microstates, data.pairs(2 * lag))
         if not _is_better(doubled, kinetics.markov_model, lag, n_states):
             break
         lag *= 2
         kinetics = replace(kinetics, markov_model=doubled)
-        if lag >= 8 * surveyed_at:
-            kinetics, surveyed_at = survey(data, data.pairs(lag), n_states, rng), lag
+        if lag >= 8 * clustered_at:
+            kinetics, clustered_at = coarse_kinetics(data, data.pairs(lag), n_states, rng), lag
     return lag, kinetics
 
 

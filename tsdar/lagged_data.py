@@ -9,10 +9,7 @@ import numpy as np
 
 from tsdar.errors import InputError, TooLittleData
 
-CHUNK_ROWS, CHUNK_VALUES = (
-    8192,
-    2_000_000,
-)  # large data is read in pieces of this size, and never copied whole
+CHUNK_ROWS, CHUNK_VALUES = 8192, 2_000_000  # large data is read so much at a time, and never copied whole
 
 
 def check_whole_number(name: str, value: Any, least: int) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from tsdar.clustering import Microstates, squared_distances
+from tsdar.clustering import Clusters, squared_distances
 from tsdar.lagged_data import Pairs
 
 UNSEEN_MOVES = 1e-3  # that tie a microstate in no pair to its neighbour, too few to slow any process
@@ -72,7 +72,7 @@ def between_two(memberships: np.ndarray, flux: np.ndarray) -> np.ndarray:
     return reduced
 
 
-def estimate_markov_model(microstates: Microstates, pairs: Pairs) -> MarkovModel:
+def estimate_markov_model(microstates: Clusters, pairs: Pairs) -> MarkovModel:
     size = len(microstates.centres)
     moves = microstates.labels[pairs.starts] * size + microstates.labels[pairs.ends]
     counts = np.bincount(moves, minlength=size**2).reshape(size, size).astype(float)

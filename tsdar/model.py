@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from torch import Tensor, nn
 
 from tsdar import objectives, sphere
-from tsdar.clustering import Microstates
+from tsdar.clustering import Clusters
 from tsdar.crossings import connected_pairs
 from tsdar.dataprocessing import Batches, join_pair
 from tsdar.errors import InputError, TooLittleData
@@ -289,7 +289,7 @@ class TSDAREstimator:
             centres=self.state_centers,
             lag=self.model.lag,
             pairs=connected_pairs(
-                self._data, self._scores, threshold, Microstates(self.state_centers, self._scores.states)
+                self._data, self._scores, threshold, Clusters(self.state_centers, self._scores.states)
             ),
         )
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tsdar import objectives, sphere, training
-from tsdar.kinetics import survey
+from tsdar.kinetics import coarse_kinetics
 from tsdar.lagged_data import Pairs, Trajectories
 from tsdar.network import Network
 from tsdar.sampling_plan import draw_chances
@@ -23,7 +23,7 @@ def repair_states(network: Network, frames: Tensor) -> str | None:
     size, n_states = len(frames) // 2, network.n_states
     rng = np.random.default_rng(int(torch.randint(2**62, ())))
     data = Trajectories(frames.numpy(force=True))
-    kinetics = survey(data, Pairs(np.arange(size), np.arange(size, 2 * size)), n_states, rng)
+    kinetics = coarse_kinetics(data, Pairs(np.arange(size), np.arange(size, 2 * size)), n_states, rng)
     memberships, origins = kinetics.memberships(n_states), kinetics.microstates.labels[:size]
     expected = memberships.argmax(axis=1)[origins]
 

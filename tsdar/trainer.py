@@ -11,14 +11,14 @@ from torch.optim.adam import adam
 from tsdar import objectives
 from tsdar.network import Network
 
-PULL = 0.1  # towards a guide's targets, beside VAMP-2
+PULL = 0.1  # towards the hints' targets, beside VAMP-2
 
 
 class Optimizer(Protocol):
     def step(self) -> object: ...
 
 
-class Guide(NamedTuple):
+class Hints(NamedTuple):
     """What a Markov model says about the first frames of a batch."""
 
     weights: Tensor  # that restore equilibrium
@@ -66,20 +66,20 @@ class Trainer:
         self.centres = torch.zeros_like(network.head.weight)
         self._parameters = list(network.parameters())
 
-    def step(self, frames: Tensor, beta: float, guide: Guide | None = None) -> tuple[Tensor, Tensor]:
+    def step(self, frames: Tensor, beta: float, hints: Hints | None = None) -> tuple[Tensor, Tensor]:
         """One step on −VAMP-2 + β · dispersion. Returns both terms; the second is zero if β is."""
         encoded = self.network.encode(frames)
         embeddings = objectives.onto_sphere(encoded)
         outputs = self.network.classify(embeddings)
-        score = self._score_outputs(outputs, guide.weights if guide else None)
+        score = self._score_outputs(outputs, hints.weights if hints else None)
         loss, spread = -score, torch.zeros_like(score)
         if beta:
-            seen = self._centres_of(embeddings, outputs, guide.members if guide else None)
+            seen = self._centres_of(embeddings, outputs, hints.members if hints else None)
             centres = objectives.move_centres(self.centres, seen, self.centre_memory)
             spread = objectives.dispersion(centres, self.temperature)
             loss, self.centres = loss + beta * spread, centres.detach()
-        if guide:  # VAMP-2 hardly feels frames on a high barrier, and would let them drift
-            loss = loss + PULL * mse_loss(encoded[: len(guide.targets)], guide.targets)
+        if hints:  # VAMP-2 hardly feels frames on a high barrier, and would let them drift
+            loss = loss + PULL * mse_loss(encoded[: len(hints.targets)], hints.targets)
         self._descend(loss)
         return score.detach(), spread.detach()
 

@@ -14,7 +14,7 @@ from tsdar.lagged_data import Pairs
 from tsdar.network import Network
 from tsdar.sampling_plan import SamplingPlan
 from tsdar.trained_model import Layer
-from tsdar.trainer import Adam, Guide, Trainer
+from tsdar.trainer import Adam, Hints, Trainer
 
 HIDDEN_SIZES = (32, 32)
 BATCH_SIZE = 512
@@ -143,10 +143,10 @@ class _Run:
         frames = self._tensor(np.hstack([pairs.starts, pairs.ends]))
         undrawn = self.plan.visits / np.maximum(self.plan.chances, 1e-12)  # centres are means over the data
         tables = (self.plan.weights, self.members * undrawn[:, None].astype(np.float32), self.places)
-        for step, guide in enumerate(zip(*(self._tensor(table[origins]) for table in tables), strict=True)):
+        for step, hints in enumerate(zip(*(self._tensor(table[origins]) for table in tables), strict=True)):
             self.encoder_steps.lr = STAGE_RATE * _envelope(step / steps)
             self.head_steps.lr = HEAD_SPEED * self.encoder_steps.lr
-            self.trainer.step(self.components.index_select(0, frames[step]), beta, Guide(*guide))
+            self.trainer.step(self.components.index_select(0, frames[step]), beta, Hints(*hints))
 
     def measure(self) -> Measure:
         pairs = self.plan.held_out.thinned(MONITORED_PAIRS)

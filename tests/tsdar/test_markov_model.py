@@ -4,7 +4,7 @@ from deeptime.markov.msm import MaximumLikelihoodMSM
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tsdar.clustering import Microstates
+from tsdar.clustering import Clusters
 from tsdar.lagged_data import Pairs, Trajectories
 from tsdar.markov_model import between_two, estimate_markov_model
 from tsdar.sampling_plan import hold_out_blocks
@@ -13,9 +13,7 @@ from tsdar.sampling_plan import hold_out_blocks
 def model_of(counts):
     size = len(counts)
     moves = np.repeat(np.arange(size**2), np.ravel(counts))
-    return estimate_markov_model(
-        Microstates(np.eye(size), np.arange(size)), Pairs(moves // size, moves % size)
-    )
+    return estimate_markov_model(Clusters(np.eye(size), np.arange(size)), Pairs(moves // size, moves % size))
 
 
 def count_matrices(least):
