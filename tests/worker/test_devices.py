@@ -11,25 +11,23 @@ from hypothesis import strategies as st
 
 from tsdar.errors import InputError
 from tsdar_worker import gpu_trial, gpus, platforms
-from tsdar_worker.devices import PLATFORM_VARIABLE, VISIBILITY_VARIABLES, Device, Survey, choose_devices
+from tsdar_worker.devices import PLATFORM_VARIABLE, VISIBILITY_VARIABLES, Device, Machine, choose_devices
 
 
 def machine(*names, cores=16, trouble=None):
-    return Survey(cores, [Device("CUDA", name, index, {}) for index, name in enumerate(names)], trouble)
+    return Machine(cores, [Device("CUDA", name, index, {}) for index, name in enumerate(names)], trouble)
 
 
 def saturating(device, count):
     return min(count, {"big": 4, "small": 1, "endless": 99}[device.gpu])
 
 
-def choose(wanted, slots, survey, strict=True):
-    return Counter(
-        device.index for device in choose_devices(wanted, slots, survey, saturating, strict=strict)
-    )
+def choose(wanted, slots, found, strict=True):
+    return Counter(device.index for device in choose_devices(wanted, slots, found, saturating, strict=strict))
 
 
 @pytest.mark.parametrize(
-    ("wanted", "survey", "expected"),
+    ("wanted", "found", "expected"),
     [
         ("auto", machine(), {None: 16}),
         ("cpu", machine("big"), {None: 16}),
@@ -39,8 +37,8 @@ def choose(wanted, slots, survey, strict=True):
         ("gpu", machine("small", trouble="the other is broken"), {0: 1}),
     ],
 )
-def test_a_gpu_gets_as_many_slots_as_make_it_faster_and_have_a_core(wanted, survey, expected):
-    assert choose(wanted, None, survey) == expected
+def test_a_gpu_gets_as_many_slots_as_make_it_faster_and_have_a_core(wanted, found, expected):
+    assert choose(wanted, None, found) == expected
 
 
 @given(st.integers(1, 40), st.integers(1, 8))
@@ -52,9 +50,9 @@ def test_a_given_number_of_slots_is_spread_evenly(slots, count):
 
 def test_a_missing_gpu_stops_a_worker_and_a_local_run_says_so(caplog):
     broken = machine(trouble="the driver is too old")
-    for wanted, survey, strict in (("gpu", machine(), False), ("gpu", broken, False), ("auto", broken, True)):
-        with pytest.raises(InputError, match=f"meant to have a GPU, but {survey.trouble or 'no GPU'}"):
-            choose(wanted, None, survey, strict)
+    for wanted, found, strict in (("gpu", machine(), False), ("gpu", broken, False), ("auto", broken, True)):
+        with pytest.raises(InputError, match=f"meant to have a GPU, but {found.trouble or 'no GPU'}"):
+            choose(wanted, None, found, strict)
     assert choose("auto", 2, broken, strict=False) == {None: 2}
     assert "Running on the CPU, since the driver is too old" in caplog.text
 

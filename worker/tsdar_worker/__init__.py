@@ -1,1 +1,1 @@
-"""The tasks that run on a slot: prepare, equilibrate, simulate, import and analyse."""
+"""Slots and the tasks that run on them, with all that needs OpenMM or knows a file format."""

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +14,7 @@ from tempfile import TemporaryDirectory
 
 from tsdar.errors import InputError
 from tsdar.records import Record
+from tsdar_worker.devices import ONE_THREAD
 
 MEMORY_CAP_GB = 16
 TIME_CAP_S = 3600
@@ -32,18 +32,10 @@ def run_confined(
         exchange, log_path = Path(scratch, "exchange"), Path(scratch, "log")
         exchange.write_bytes(request.pack())
         # -P: the working directory holds the user's files, and must not be searched for modules.
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            __name__,
-            function.__module__,
-            function.__name__,
-            str(exchange),
-        ]
-        command += [str(folder), str(MEMORY_CAP_GB)]
+        command = [sys.executable, "-P", "-m", __name__, function.__module__, function.__name__]
+        command += [str(exchange), str(folder), str(MEMORY_CAP_GB)]
         environment = {key: value for key, value in os.environ.items() if not key.startswith("TSDAR_")}
-        environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OPENMM_CPU_THREADS": "1"}
+        environment |= ONE_THREAD
         with (
             log_path.open("wb") as log,
             subprocess.Popen(
@@ -106,9 +98,6 @@ def _main(module: str, name: str, exchange: Path, folder: str, memory_cap_gb: fl
         return _BAD_INPUT
     except MemoryError:
         return _OUT_OF_MEMORY
-    except Exception:
-        traceback.print_exc()
-        return 1
     return 0
 
 

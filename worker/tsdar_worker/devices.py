@@ -11,6 +11,8 @@ Wanted = Literal["auto", "gpu", "cpu"]
 
 PLATFORM_VARIABLE = "TSDAR_SLOT_PLATFORM"
 VISIBILITY_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+# OpenMM's PME takes its thread count from the environment, whatever the Context says.
+ONE_THREAD = {f"{library}_THREADS": "1" for library in ("OMP_NUM", "MKL_NUM", "OPENBLAS_NUM", "OPENMM_CPU")}
 MOST_SLOTS_PER_GPU = 8
 WORTHWHILE_GAIN = 1.1
 
@@ -38,9 +40,7 @@ class Device:
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What a machine has."""
-
+class Machine:
     cores: int
     gpus: Sequence[Device] = ()  # those on which OpenMM made a Context
     trouble: str | None = None  # why a GPU that the machine seems to have cannot be used
@@ -49,7 +49,7 @@ class Survey:
 def choose_devices(
     wanted: Wanted,
     slots: int | None,
-    machine: Survey,
+    machine: Machine,
     throughput: Callable[[Device, int], float],
     *,
     strict: bool,

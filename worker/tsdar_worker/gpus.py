@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tsdar_worker.devices import VISIBILITY_VARIABLES, Device, Survey, Wanted, choose_devices
+from tsdar_worker.devices import VISIBILITY_VARIABLES, Device, Machine, Wanted, choose_devices
 from tsdar_worker.scratch import HeldFolder
 
 TRIAL = (sys.executable, "-P", "-m", "tsdar_worker.gpu_trial")
@@ -24,16 +24,16 @@ logger = logging.getLogger(__name__)
 
 @contextmanager
 def slot_devices(wanted: Wanted, slots: int | None, cores: int, *, strict: bool) -> Iterator[list[Device]]:
-    machine = Survey(cores)
+    machine = Machine(cores)
     if wanted == "gpu" or (wanted == "auto" and _seems_to_have_a_gpu()):
-        machine = survey(cores)
+        machine = try_gpus(cores)
     with ExitStack() as stack:
         if machine.gpus and (slots is None or slots > len(machine.gpus)):
             machine = stack.enter_context(_under_mps(machine))
         yield choose_devices(wanted, slots, machine, throughput, strict=strict)
 
 
-def survey(cores: int, variables: Mapping[str, str] | None = None) -> Survey:
+def try_gpus(cores: int, variables: Mapping[str, str] | None = None) -> Machine:
     """The trial is another process, since the first use of a GPU fixes which ones a process sees."""
     environment = {**os.environ, **(variables or {})}
     try:
@@ -41,10 +41,10 @@ def survey(cores: int, variables: Mapping[str, str] | None = None) -> Survey:
             [*TRIAL, "list"], env=environment, capture_output=True, text=True, timeout=TRIAL_TIMEOUT_S
         )
     except subprocess.TimeoutExpired:
-        return Survey(cores, trouble=f"the GPU's driver did not answer in {TRIAL_TIMEOUT_S} s")
+        return Machine(cores, trouble=f"the GPU's driver did not answer in {TRIAL_TIMEOUT_S} s")
     if trial.returncode:
         last_words = trial.stderr.strip().rpartition("\n")[2] or f"status {trial.returncode}"
-        return Survey(cores, trouble=f"trying the GPU crashed OpenMM ({last_words})")
+        return Machine(cores, trouble=f"trying the GPU crashed OpenMM ({last_words})")
     found = json.loads(trial.stdout.splitlines()[-1])
     gpus = []
     for gpu in found["gpus"]:
@@ -53,7 +53,7 @@ def survey(cores: int, variables: Mapping[str, str] | None = None) -> Survey:
         visible = environment[variable].split(",")[gpu["index"]] if variable in environment else gpu["index"]
         own = {**(variables or {}), variable: str(visible).strip()}
         gpus.append(Device(gpu["platform"], gpu["name"], gpu["index"], own))
-    return Survey(cores, gpus, found["trouble"])
+    return Machine(cores, gpus, found["trouble"])
 
 
 def throughput(device: Device, count: int) -> float:
@@ -84,7 +84,7 @@ def _seems_to_have_a_gpu() -> bool:
 
 
 @contextmanager
-def _under_mps(machine: Survey) -> Iterator[Survey]:
+def _under_mps(machine: Machine) -> Iterator[Machine]:
     """The machine as seen through an MPS daemon of our own, or as it is if that cannot be had."""
     provided = "CUDA_MPS_PIPE_DIRECTORY" in os.environ  # by a batch system, which also sets the shares
     if provided or machine.trouble or machine.gpus[0].platform != "CUDA" or not shutil.which(MPS_CONTROL):
@@ -110,7 +110,7 @@ def _under_mps(machine: Survey) -> Iterator[Survey]:
 
         # The daemon, too, numbers the GPUs that it sees from 0.
         renumbered = {"CUDA_VISIBLE_DEVICES": ",".join(str(gpu.index) for gpu in machine.gpus)}
-        shared = survey(machine.cores, own | renumbered) if control("-d") else replace(machine, gpus=())
+        shared = try_gpus(machine.cores, own | renumbered) if control("-d") else replace(machine, gpus=())
         try:
             if [gpu.platform for gpu in shared.gpus] == [gpu.platform for gpu in machine.gpus]:
                 yield shared

@@ -27,18 +27,6 @@ PULSE_S = 0.2
 DYNAMICS_SILENCE_S, OTHER_SILENCE_S, SILENCE_PER_ATOM_S = 120, 900, 0.002
 SILENCE_AFTER_A_HANG = 4  # times as long, so that work that is only slow gets through
 
-_MODULES: dict[TaskKind, str] = {
-    "prepare": "prepare",
-    "featurise": "featurise",
-    "equilibrate": "equilibrate",
-    "simulate": "simulate",
-    "shoot": "shoot",
-    "survey": "survey",
-    "mechanism": "mechanism",
-    "import": "import_files",
-    "analyse": "analyse",
-}
-
 
 @dataclass(frozen=True)
 class Job:
@@ -79,7 +67,8 @@ def run_task(kind: TaskKind, task_id: str, hangs: int) -> None:
 
 
 def perform(kind: TaskKind, job: Job, packed_order: bytes) -> Record:
-    return import_module(f"tsdar_worker.tasks.{_MODULES[kind]}").run(job, packed_order)
+    module = "import_files" if kind == "import" else kind
+    return import_module(f"tsdar_worker.tasks.{module}").run(job, packed_order)
 
 
 def _setback(task_id: str, error: Exception) -> Setback:

@@ -16,7 +16,7 @@ from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any
 
-from tsdar_worker.devices import Device
+from tsdar_worker.devices import ONE_THREAD, Device
 from tsdar_worker.identity import Contact, set_contact
 from tsdar_worker.logs import Logs, silence_dask
 
@@ -38,10 +38,7 @@ def run_slot(name: str, device: Device, cluster: Cluster, scratch: str, last_wor
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     for variable in [variable for variable in os.environ if variable.startswith("TSDAR_")]:
         del os.environ[variable]
-    # Before any library reads them. OpenMM's PME takes its thread count from here, whatever the Context says.
-    os.environ |= {
-        f"{library}_THREADS": "1" for library in ("OMP_NUM", "MKL_NUM", "OPENBLAS_NUM", "OPENMM_CPU")
-    }
+    os.environ |= ONE_THREAD  # before any library reads them
     device.apply_to(os.environ)
     os.environ["TMPDIR"] = tempfile.tempdir = scratch
     set_contact(cluster.controller)
@@ -56,7 +53,10 @@ async def _work(name: str, device: Device, cluster: Cluster, scratch: str, last_
 
     inherited = keep_in(last_words)
     dask.config.set(cluster.dask_settings)
-    silence_dask() if cluster.logs is None else cluster.logs.install()
+    if cluster.logs:
+        cluster.logs.install()
+    else:
+        silence_dask()
     description = {
         "host": socket.gethostname(),
         "platform": device.platform,
@@ -101,9 +101,9 @@ def mutual_tls(certificate: Path) -> Any:
     """Dask's Security, in which both ends show the cluster's certificate and accept no other."""
     from distributed import Security
 
-    roles = {f"tls_{role}_cert": str(certificate) for role in ("client", "scheduler", "worker")}
-    keys = {f"tls_{role}_key": str(certificate) for role in ("client", "scheduler", "worker")}
-    return Security(require_encryption=True, tls_ca_file=str(certificate), **roles, **keys)
+    roles = ("client", "scheduler", "worker")
+    files = {f"tls_{role}_{part}": str(certificate) for role in roles for part in ("cert", "key")}
+    return Security(require_encryption=True, tls_ca_file=str(certificate), **files)
 
 
 def _exit_with_parent() -> None:

@@ -214,9 +214,8 @@ def _state(topology: Topology, xyz: np.ndarray, box: np.ndarray | None) -> str:
     def element(tag: str, vector: list[float]) -> str:
         return '\t\t<{} x="{!r}" y="{!r}" z="{!r}"/>'.format(tag, *vector)
 
-    vectors = (
-        2.0 * np.eye(3) if box is None else box
-    )  # OpenMM's default, which it ignores without periodicity
+    # OpenMM's default box, which it ignores without periodicity.
+    vectors = 2.0 * np.eye(3) if box is None else box
     version = Platform.getOpenMMVersion()
     lines = [
         '<?xml version="1.0" ?>',

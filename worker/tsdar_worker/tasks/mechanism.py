@@ -27,9 +27,8 @@ ENERGY_PAIRS = 3 * 10**9  # over all frames: about half a minute
 FEWEST_ENERGY_FRAMES = 10  # of each stage
 ATOMS_PER_CHUNK = 10**6
 
-Frame = tuple[
-    int, np.ndarray, np.ndarray | None
-]  # its row in the ensemble, the solute's positions, and the box
+# Its row in the ensemble, the solute's positions, and the box.
+Frame = tuple[int, np.ndarray, np.ndarray | None]
 
 
 def run(job: "Job", packed_order: bytes) -> Explained:
