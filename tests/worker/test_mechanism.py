@@ -19,8 +19,8 @@ from tsdar.mechanism import MechanismSpec
 from tsdar.system_spec import SystemSpec
 from tsdar_worker import xtc
 from tsdar_worker.interaction_energy import InteractionEnergy
-from tsdar_worker.interactions import close_pairs
 from tsdar_worker.mechanism_order import Basis, MechanismOrder
+from tsdar_worker.periodic import close_pairs
 from tsdar_worker.prepared import PreparedSystem, Topology
 from tsdar_worker.sides import choose_sides
 from tsdar_worker.systems.prepare import prepare_system, read_topology

@@ -121,7 +121,7 @@ def _on_rmsd(system: PreparedSystem, given: Range) -> Limit:
 def _compared_atoms(topology: Topology, selection: str | None, present: np.ndarray) -> np.ndarray:
     """Rows of the solute. Hydrogens that the structure lacks are left out, and without a selection, any atom."""
     atoms = [topology.atoms[index] for index in topology.solute]
-    heavy = np.array([symbol not in ("H", "D", "") for _, _, symbol in atoms])
+    heavy = topology.heavy()[topology.solute]
     if selection:
         rows = Selector(topology).rows(selection)
         if len(lacking := rows[heavy[rows] & ~present[rows]]):

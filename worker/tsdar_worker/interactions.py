@@ -2,11 +2,10 @@
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.spatial import KDTree
 
-from tsdar.features import box_widths
 from tsdar.routes import PairCounts
 from tsdar_worker.molecules import Molecules
+from tsdar_worker.periodic import close_pairs
 
 # Baker and Hubbard, Prog. Biophys. Mol. Biol. 44, 97 (1984).
 HYDROGEN_TO_ACCEPTOR_NM = 0.25
@@ -15,24 +14,6 @@ SMALLEST_ANGLE_DEGREES = 120
 CONTACT_NM = 0.45
 BEAD_CONTACT_NM = 0.8  # where each residue is a single particle
 NEAREST_IN_SEQUENCE = 3  # closer residues of one molecule always touch
-
-
-def close_pairs(
-    first: np.ndarray, second: np.ndarray, box: np.ndarray | None, cutoff: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Indices into two sets of points (n, 3) that lie within the cutoff, and the vectors between them."""
-    origins = np.arange(len(second))
-    if box is not None:
-        inverse = np.linalg.inv(box)
-        cells = second @ inverse % 1
-        # Points near a face get an image beyond the opposite one.
-        for axis, margin in enumerate(cutoff / box_widths(box)):
-            low, high, step = cells[:, axis] < margin, cells[:, axis] > 1 - margin, np.eye(3)[axis]
-            cells = np.concatenate([cells, cells[low] + step, cells[high] - step])
-            origins = np.concatenate([origins, origins[low], origins[high]])
-        first, second = (first @ inverse % 1) @ box, cells @ box
-    found = KDTree(first).sparse_distance_matrix(KDTree(second), cutoff, output_type="ndarray")
-    return found["i"], origins[found["j"]], second[found["j"]] - first[found["i"]]
 
 
 class Interface:
@@ -53,7 +34,7 @@ class Interface:
 
         symbols = np.array([symbol for _, _, symbol in solute.atoms])
         hydrogen = np.isin(symbols, ("H", "D"))
-        heavy = ~hydrogen & (symbols != "") if (symbols != "").any() else ~hydrogen  # beads have no element
+        heavy = solute.heavy() if (symbols != "").any() else ~hydrogen  # beads have no element
         self._heavy = first[heavy[first]], second[heavy[second]]
         polar = np.isin(symbols, ("N", "O")) & (self._in_first | self._in_second)
         self._acceptors = np.flatnonzero(polar)

@@ -9,6 +9,7 @@ from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components, depth_first_order
 
 from tsdar.features import minimum_image
+from tsdar_worker.periodic import pair_lengths
 from tsdar_worker.prepared import Topology
 
 # Longer than any bond, even between coarse beads, and shorter than a bond that a real box has split.
@@ -38,8 +39,7 @@ def false_bonds(topology: Topology, xyz: np.ndarray, box: np.ndarray | None) -> 
 
     A very long bond within a residue is not among them: that is a split molecule.
     """
-    vectors = xyz[topology.bonds[:, 1]] - xyz[topology.bonds[:, 0]]
-    lengths = np.linalg.norm(vectors if box is None else minimum_image(vectors[None], box[None])[0], axis=1)
+    lengths = pair_lengths(xyz, topology.bonds, box)
     belied = np.zeros(len(lengths), bool)
     for bond in np.flatnonzero(lengths > _LONGEST_BOND_TO_HYDROGEN_NM):
         residues, _, symbols = zip(*(topology.atoms[end] for end in topology.bonds[bond]), strict=True)
@@ -97,13 +97,15 @@ class Molecules:
         self._grouped = topology.solute[np.argsort(self.labels[topology.solute], kind="stable")]
         self._sizes = np.unique(self.labels[topology.solute], return_counts=True)[1]
 
-    def make_whole(self, xyz: np.ndarray, boxes: np.ndarray | None) -> np.ndarray:
-        """Move atoms of float32 `xyz` (frames, atoms, 3) by box vectors, in place, to join split molecules.
+    def make_whole(
+        self, xyz: np.ndarray, boxes: np.ndarray | None, sound_nm: float = _LONGEST_BOND_NM
+    ) -> np.ndarray:
+        """Move atoms of `xyz` (frames, atoms, 3) by box vectors, in place, to join split molecules.
 
-        Returns the bonds that stay broken, as rows of (frame, atom, atom).
+        Bonds up to `sound_nm` are taken as whole. Returns the bonds that stay broken, as rows of (frame, atom, atom).
         """
         lengths = mdtraj.compute_distances(mdtraj.Trajectory(xyz, None), self._links, periodic=False)
-        frames, links = np.divmod(np.flatnonzero(lengths > _LONGEST_BOND_NM), max(1, len(self._links)))
+        frames, links = np.divmod(np.flatnonzero(lengths > sound_nm), max(1, len(self._links)))
         vectors = xyz[frames, self._links[links, 1]] - xyz[frames, self._links[links, 0]]
         if boxes is not None and len(frames):
             cells = np.rint(np.einsum("li,lij->lj", vectors, np.linalg.inv(boxes)[frames]))
@@ -130,7 +132,7 @@ class Molecules:
         steps = np.zeros((len(xyz), xyz.shape[1] + 1, 3), np.float32)
         steps[frames, starts[links]] = cells
         np.subtract.at(steps, (frames, ends[links]), cells)
-        xyz -= np.cumsum(steps, axis=1, out=steps).take(places, axis=1) @ boxes.astype(np.float32)
+        xyz -= np.cumsum(steps, axis=1, out=steps).take(places, axis=1) @ boxes.astype(xyz.dtype)
 
     def gather_solute(self, xyz: np.ndarray, boxes: np.ndarray) -> None:
         """Move each whole molecule of the solute, in place, to its image nearest the largest one."""

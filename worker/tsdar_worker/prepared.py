@@ -38,6 +38,15 @@ class Topology(Record):
         prefix = f"{self.chains[chain].strip() or chain}/" if len(self.chains) > 1 else ""
         return f"{prefix}{name}{number}{code.strip()}"
 
+    def atom_label(self, index: int) -> str:
+        """Such as ALA2:CA."""
+        residue, name, _ = self.atoms[index]
+        return f"{self.residue_label(residue)}:{name}"
+
+    def heavy(self) -> np.ndarray:
+        """(atoms,) whether each is neither a hydrogen nor a virtual site."""
+        return np.array([symbol not in ("H", "D", "") for _, _, symbol in self.atoms])
+
     def to_openmm(self) -> "app.Topology":
         from openmm import app
 

@@ -64,10 +64,9 @@ def _natural_partners(solute: Topology) -> tuple[Atoms, Atoms]:
 def _kinds_of_molecule(solute: Topology, labels: np.ndarray) -> tuple[list[int], list[int], list[int]]:
     """Protein chains, nucleic-acid strands and ligands. They are told by their atoms, not by residues' names."""
     residues: dict[tuple[int, int], set[str]] = defaultdict(set)
-    heavy_atoms: Counter[int] = Counter()
-    for molecule, (residue, name, symbol) in zip(labels.tolist(), solute.atoms, strict=True):
+    heavy_atoms = np.bincount(labels, solute.heavy())
+    for molecule, (residue, name, _) in zip(labels.tolist(), solute.atoms, strict=True):
         residues[molecule, residue].add(name.replace("*", "'"))
-        heavy_atoms[molecule] += symbol not in ("H", "D", "")
 
     def polymers_of(*kinds_of_residue: set[str]) -> list[int]:
         units = Counter(

@@ -7,9 +7,10 @@ import openmm
 from openmm import app, unit
 
 from tsdar.errors import InputError
+from tsdar_worker.periodic import pair_lengths, shortest
 from tsdar_worker.prepared import PreparedSystem, Topology
 from tsdar_worker.systems import boxes
-from tsdar_worker.systems.bonds import bond_array, is_hydrogen, join_fragments, system_links
+from tsdar_worker.systems.bonds import bond_array, is_hydrogen, join_fragments, site_links, system_links
 from tsdar_worker.systems.report import Report, listed
 from tsdar_worker.systems.solute import is_water, solute_atoms
 from tsdar_worker.systems.structures import Structure
@@ -35,11 +36,10 @@ def finish(assembled: Assembled, report: Report) -> PreparedSystem:
             "Use a force field with fixed charges."
         )
     links, lengths = system_links(system)
-    sites = [atom for atom in topology.atoms() if system.isVirtualSite(atom.index)]
-    for site in sites:
-        site.element = None
-    hosts = [(system.getVirtualSite(site.index).getParticle(0), site.index) for site in sites]
-    join_fragments(topology, hosts + links.tolist())
+    for atom in topology.atoms():
+        if system.isVirtualSite(atom.index):
+            atom.element = None
+    join_fragments(topology, site_links(system) + links.tolist())
     for start in starts:
         make_whole(topology, start, report)
         if not assembled.built:
@@ -65,15 +65,25 @@ def finish(assembled: Assembled, report: Report) -> PreparedSystem:
 
 
 def make_whole(topology: app.Topology, start: Structure, report: Report) -> None:
-    whole = boxes.make_whole(start.positions, bond_array(topology), start.box)
-    if whole is not start.positions:
+    bonds = bond_array(topology)
+    vectors = start.positions[bonds[:, 1]] - start.positions[bonds[:, 0]]
+    if start.box is None or np.array_equal(shortest(vectors, start.box), vectors):
+        return
+    from tsdar_worker.molecules import Molecules  # slow to import, and most structures are whole
+
+    molecules, whole = (
+        Molecules(Topology.from_openmm(topology, solute_atoms(topology))),
+        start.positions.copy(),
+    )
+    molecules.make_whole(whole[None], start.box[None], sound_nm=0)  # a crystal's cell can be very narrow
+    if not np.array_equal(whole, start.positions):
         start.positions = whole
         report.note(f"Made whole the molecules of {start.name} that were split across the box.")
 
 
 def _check_bond_lengths(start: Structure, links: np.ndarray, lengths: np.ndarray, source: str) -> None:
     """Coordinates without names can be checked only by their geometry. A few strained bonds are normal."""
-    wrong = np.abs(boxes.pair_lengths(start.positions, links, start.box) - lengths) > 0.1
+    wrong = np.abs(pair_lengths(start.positions, links, start.box) - lengths) > 0.1
     if np.count_nonzero(wrong) > max(2, 0.1 * len(links)):
         raise InputError(
             f"The coordinates of {start.name} do not match {source}: {np.count_nonzero(wrong):,} of "

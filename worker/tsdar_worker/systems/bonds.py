@@ -6,8 +6,11 @@ from collections.abc import Collection, Iterable
 import numpy as np
 import openmm
 from openmm import app, unit
+from scipy.cluster.hierarchy import DisjointSet
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
-from tsdar_worker.systems import boxes
+from tsdar_worker.periodic import close_pairs, pair_lengths
 from tsdar_worker.systems.solute import is_water
 
 # Covalent radii in nm. Metals have none here, so that they are never bonded by distance.
@@ -53,9 +56,7 @@ def complete_bonds(topology: app.Topology, positions: np.ndarray, box: np.ndarra
     pairs = bond_array(topology)
     bonds = {
         (min(first, second), max(first, second))
-        for (first, second), length in zip(
-            pairs.tolist(), boxes.pair_lengths(positions, pairs, box), strict=True
-        )
+        for (first, second), length in zip(pairs.tolist(), pair_lengths(positions, pairs, box), strict=True)
         if _is_possible(atoms[first], atoms[second], length)
     }
     bonded = set(itertools.chain.from_iterable(bonds))
@@ -66,7 +67,7 @@ def complete_bonds(topology: app.Topology, positions: np.ndarray, box: np.ndarra
         and atom.element is not None
         and (atom.index not in bonded or _may_have_more_bonds(atom))
     ]
-    for first, second in _close_pairs(atoms, unsure, positions, box):
+    for first, second in _within_bonding_distance(atoms, unsure, positions, box):
         if not any(is_hydrogen(atoms[index]) and index in bonded for index in (first, second)):
             bonds.add((first, second))
             bonded.update((first, second))
@@ -95,29 +96,18 @@ def _is_possible(first: app.Atom, second: app.Atom, length_nm: float) -> bool:
     return length_nm < _LONGEST_BETWEEN_RESIDUES_NM and not lone_ion
 
 
-def _close_pairs(
+def _within_bonding_distance(
     atoms: list[app.Atom], unsure: list[int], positions: np.ndarray, box: np.ndarray | None
 ) -> list[Pair]:
     """Pairs with an atom of `unsure` that are near enough to be bonded, the nearest first."""
     if not unsure:
         return []
-    from scipy.spatial import KDTree
-
     radii = np.array([_RADII.get(atom.element.symbol if atom.element else "", np.nan) for atom in atoms])
-    points = boxes.shortest(positions, box)
-    shifts = [np.zeros(3)] if box is None else np.array(list(itertools.product((-1, 0, 1), repeat=3))) @ box
-    everything, reach = KDTree(points), 2 * max(_RADII.values()) + _TOLERANCE_NM
-    found = np.concatenate(
-        [
-            KDTree(points[unsure] + shift).sparse_distance_matrix(everything, reach, output_type="ndarray")
-            for shift in shifts
-        ]
-    )
-    found["i"] = np.array(unsure)[found["i"]]
-    found = found[
-        (found["i"] != found["j"]) & (found["v"] < radii[found["i"]] + radii[found["j"]] + _TOLERANCE_NM)
-    ]
-    pairs = np.sort(found, order="v")[["i", "j"]].tolist()
+    reach = 2 * max(_RADII.values()) + _TOLERANCE_NM
+    places, far, vectors = close_pairs(positions[unsure], positions, box, reach)
+    near, lengths = np.array(unsure)[places], np.linalg.norm(vectors, axis=1)
+    bonding = (near != far) & (lengths < radii[near] + radii[far] + _TOLERANCE_NM)
+    pairs = np.column_stack([near, far])[bonding][np.argsort(lengths[bonding])].tolist()
     return [(min(i, j), max(i, j)) for i, j in pairs if _may_bond(atoms[i], atoms[j])]
 
 
@@ -136,7 +126,7 @@ def _disulfides(
     partners = np.bincount(np.array(list(bonds), dtype=int).ravel(), minlength=len(atoms))
     free = {a.index for a in atoms if a.name == "SG" and a.residue.name == "CYS" and partners[a.index] == 1}
     pairs = np.array(list(itertools.combinations(sorted(free), 2)), dtype=int).reshape(-1, 2)
-    lengths = boxes.pair_lengths(positions, pairs, box)
+    lengths = pair_lengths(positions, pairs, box)
     found = set()
     for index in np.argsort(lengths)[: np.count_nonzero(lengths < _LONGEST_BETWEEN_RESIDUES_NM)]:
         first, second = pairs[index].tolist()
@@ -158,30 +148,23 @@ def system_links(system: openmm.System) -> tuple[np.ndarray, np.ndarray]:
     return pairs[order], lengths[order]
 
 
+def site_links(system: openmm.System) -> list[Pair]:
+    """Each virtual site, after the first of the atoms that place it."""
+    sites = filter(system.isVirtualSite, range(system.getNumParticles()))
+    return [(system.getVirtualSite(site).getParticle(0), site) for site in sites]
+
+
 def molecule_numbers(count: int, bonds: np.ndarray) -> np.ndarray:
-    """For each atom, the lowest index in its molecule."""
-    lowest = np.arange(count)
-    while True:
-        ends = lowest[bonds]
-        if (ends[:, 0] == ends[:, 1]).all():
-            return lowest
-        np.minimum.at(lowest, ends.max(axis=1), ends.min(axis=1))
-        while (lowest != lowest[lowest]).any():
-            lowest = lowest[lowest]
+    """The molecule of each of `count` atoms, from 0."""
+    graph = coo_array((np.ones(len(bonds)), tuple(bonds.astype(np.int32).T)), shape=(count, count))
+    return connected_components(graph, directed=False)[1]
 
 
 def join_fragments(topology: app.Topology, links: Iterable[Pair]) -> None:
     """Add each link that joins two pieces which no bond joins, so that molecules can be made whole."""
     atoms = list(topology.atoms())
-    parent = molecule_numbers(len(atoms), bond_array(topology)).tolist()
-
-    def root(atom: int) -> int:
-        while parent[atom] != atom:
-            parent[atom] = parent[parent[atom]]
-            atom = parent[atom]
-        return atom
-
+    piece_of = molecule_numbers(len(atoms), bond_array(topology)).tolist()
+    pieces = DisjointSet(piece_of)
     for first, second in links:
-        if root(first) != root(second):
-            parent[root(second)] = root(first)
+        if pieces.merge(piece_of[first], piece_of[second]):
             topology.addBond(atoms[first], atoms[second])

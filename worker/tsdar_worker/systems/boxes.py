@@ -1,14 +1,13 @@
-"""Periodic boxes, as (3, 3) arrays of row vectors in nm, and molecules that they split."""
+"""Periodic boxes, as (3, 3) arrays of row vectors in nm."""
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from openmm import Vec3, unit
-from openmm.app.internal.unitcell import computePeriodicBoxVectors
+from openmm.app.internal.unitcell import computePeriodicBoxVectors, reducePeriodicBoxVectors
 
 from tsdar.errors import InputError
 from tsdar.system_spec import SystemSpec
@@ -34,10 +33,7 @@ def reduced(vectors: Any) -> np.ndarray | None:
         return None
     if np.abs(np.triu(box, 1)).max() > 1e-6:
         raise ValueError("the box's first vector must lie along x, and its second in the x-y plane")
-    box = np.tril(box)
-    for row, by in ((2, 1), (2, 0), (1, 0)):
-        box[row] -= box[by] * np.round(box[row, by] / box[by, by])
-    return box
+    return in_nm(reducePeriodicBoxVectors(np.tril(box).tolist()))
 
 
 def from_cell(lengths_nm: Sequence[float], angles_degrees: Sequence[float]) -> np.ndarray | None:
@@ -70,40 +66,3 @@ def read_box(file: InputFile) -> np.ndarray | None:
 
 def volume(box: np.ndarray) -> float:
     return float(box.diagonal().prod())
-
-
-def shortest(offsets: np.ndarray, box: np.ndarray | None) -> np.ndarray:
-    """The minimum image of (n, 3) offsets."""
-    if box is not None:
-        for axis in (2, 1, 0):
-            offsets = offsets - np.outer(np.round(offsets[:, axis] / box[axis, axis]), box[axis])
-    return offsets
-
-
-def pair_lengths(positions: np.ndarray, pairs: np.ndarray, box: np.ndarray | None) -> np.ndarray:
-    return np.linalg.norm(shortest(positions[pairs[:, 1]] - positions[pairs[:, 0]], box), axis=1)
-
-
-def make_whole(positions: np.ndarray, bonds: np.ndarray, box: np.ndarray | None) -> np.ndarray:
-    """Move atoms by box vectors so that no bond crosses the box."""
-    offsets = positions[bonds[:, 1]] - positions[bonds[:, 0]]
-    jumps = shortest(offsets, box) - offsets
-    if not jumps.any():
-        return positions
-    neighbours = defaultdict(list)
-    for (first, second), jump in zip(bonds.tolist(), jumps, strict=True):
-        neighbours[first].append((second, jump))
-        neighbours[second].append((first, -jump))
-    shifts = np.zeros_like(positions)
-    placed: set[int] = set()
-    for root in sorted(neighbours):
-        pending = [] if root in placed else [root]
-        placed.add(root)
-        while pending:
-            atom = pending.pop()
-            for other, jump in neighbours[atom]:
-                if other not in placed:
-                    placed.add(other)
-                    shifts[other] = shifts[atom] + jump
-                    pending.append(other)
-    return positions + shifts

@@ -17,10 +17,9 @@ from tsdar_worker.systems.forcefields import ForceField, choose_force_field, imp
 from tsdar_worker.systems.inputs import Inputs, Kind, refusing
 from tsdar_worker.systems.repair import repair
 from tsdar_worker.systems.report import Report, counted, listed
-from tsdar_worker.systems.serialized import prefer_states
 from tsdar_worker.systems.solute import is_bulk_ion, is_water
 from tsdar_worker.systems.solvation import add_virtual_sites, solvate
-from tsdar_worker.systems.starts import distinct, fitted_to, in_order_of
+from tsdar_worker.systems.starts import distinct, fitted_to, in_order_of, prefer_states
 from tsdar_worker.systems.structures import RESTARTS, STRUCTURES, Structure, read_structures
 
 _FOR_ADDED_WATER = ("padding", "box_shape", "positive_ion")

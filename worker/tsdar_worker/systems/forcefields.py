@@ -2,6 +2,7 @@
 
 import difflib
 import io
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 from xml.etree import ElementTree
@@ -133,6 +134,7 @@ def _gather(
         )
 
 
+@cache
 def _bundled_files() -> dict[str, str]:
     return {path.relative_to(_BUNDLED).as_posix().lower(): str(path) for path in _BUNDLED.rglob("*.xml")}
 

@@ -14,6 +14,7 @@ from openmm import app
 from pdbfixer import PDBFixer
 from scipy.spatial import KDTree
 
+from tsdar_worker.periodic import pair_lengths
 from tsdar_worker.systems import boxes
 from tsdar_worker.systems.bonds import bond_array, is_hydrogen
 
@@ -144,7 +145,7 @@ class _Model:
             centre[0] for centre, wanted in self.centres if signed_volume(positions[centre]) / wanted < 0.5
         }
         atoms.update(bond[1] for bond in self.peptides if abs(dihedral(positions[bond])) < _MOST_TWISTED_RAD)
-        atoms.update(self.bonds[boxes.pair_lengths(positions, self.bonds, None) > 0.2].ravel().tolist())
+        atoms.update(self.bonds[pair_lengths(positions, self.bonds, None) > 0.2].ravel().tolist())
         return atoms
 
     def _clashing(self, positions: np.ndarray) -> list[int]:

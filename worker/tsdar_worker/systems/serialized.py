@@ -1,7 +1,5 @@
 """OpenMM's own System, State and Integrator files."""
 
-import itertools
-
 import numpy as np
 import openmm
 from openmm import app, unit
@@ -10,20 +8,18 @@ from tsdar.errors import InputError
 from tsdar.units import PRESSURE, RATE, TEMPERATURE, TIME
 from tsdar_worker.systems import boxes, environment
 from tsdar_worker.systems.assembled import Assembled
-from tsdar_worker.systems.bonds import molecule_numbers, system_links
 from tsdar_worker.systems.inputs import InputFile, Inputs, Kind
 from tsdar_worker.systems.limits import check_atom_count
+from tsdar_worker.systems.masses import topology_from_masses
 from tsdar_worker.systems.parameterised import BUILDING_SETTINGS
 from tsdar_worker.systems.report import Report
 from tsdar_worker.systems.safe_xml import parse_xml, safe_system_xml
 from tsdar_worker.systems.solute import is_water
-from tsdar_worker.systems.starts import distinct, fitted_to
+from tsdar_worker.systems.starts import distinct, fitted_to, prefer_states
 from tsdar_worker.systems.structures import RESTARTS, STRUCTURES, Structure, read_structures
 from tsdar_worker.systems.topologies import TOPOLOGIES, read_topology_file
 
 _FIXED_BY_A_SYSTEM = ("implicit_model", "ionic_strength", "switch_distance", "constraints")
-_HEAVIEST_HYDROGEN_DA = 4.5
-_HYDROGEN_DA = 1.008
 
 
 def load_serialized(file: InputFile, inputs: Inputs, report: Report) -> Assembled:
@@ -43,14 +39,6 @@ def load_serialized(file: InputFile, inputs: Inputs, report: Report) -> Assemble
     _read_thermodynamics(file, system, report)
     _apply_state_parameters(system, starts[0].file, report)
     return Assembled(file.name, topology, system, starts)
-
-
-def prefer_states(structures: list[Structure], report: Report) -> list[Structure]:
-    """Beside a State, a structure is there only to name the atoms."""
-    states = [structure for structure in structures if structure.file.kind is Kind.STATE]
-    if 0 < len(states) < len(structures):
-        report.note(f"Positions and box come from {states[0].name}; the structure only names the atoms.")
-    return states or structures
 
 
 def _topology(
@@ -75,39 +63,7 @@ def _topology(
         "is one residue. Add a PDB file to have residues, and features such as backbone dihedrals."
     )
     with file.reading():
-        return _topology_from_masses(system)
-
-
-def _topology_from_masses(system: openmm.System) -> app.Topology:
-    count = system.getNumParticles()
-    masses = np.array([system.getParticleMass(index).value_in_unit(unit.dalton) for index in range(count)])
-    links, lengths = system_links(system)
-    # Repartitioning can leave a methyl carbon lighter than its hydrogens.
-    light = (masses < _HEAVIEST_HYDROGEN_DA) & (
-        np.bincount(links[lengths < 0.12].ravel(), minlength=count) < 2
-    )
-    # Links between the two ends of an angle are longer than any bond of the same elements.
-    longest = np.array([0.215, 0.14, 0])[light[links].sum(axis=1)]
-    bonds = np.unique(np.sort(links[lengths < longest], axis=1), axis=0)
-    for hydrogen, heavy in itertools.chain(bonds, bonds[:, ::-1]):
-        if light[hydrogen]:
-            masses[heavy] += masses[hydrogen] - _HYDROGEN_DA
-    hosts = [(system.getVirtualSite(i).getParticle(0), i) for i in range(count) if system.isVirtualSite(i)]
-    molecules = molecule_numbers(count, np.array([*links, *hosts], dtype=int).reshape(-1, 2))
-    topology = app.Topology()
-    chain = topology.addChain("A")
-    atoms = []
-    for _, members in itertools.groupby(range(count), key=lambda index: molecules[index]):
-        residue = topology.addResidue("MOL", chain)
-        for number, index in enumerate(members, 1):
-            mass = _HYDROGEN_DA if light[index] else masses[index]
-            element = app.Element.getByMass(mass) if masses[index] else None
-            atoms.append(topology.addAtom(f"{element.symbol if element else 'M'}{number}", element, residue))
-        if is_water(residue):
-            residue.name = "HOH"
-    for first, second in bonds:
-        topology.addBond(atoms[first], atoms[second])
-    return topology
+        return topology_from_masses(system)
 
 
 def _record_treatment(

@@ -6,7 +6,9 @@ import numpy as np
 from openmm import app
 
 from tsdar.errors import InputError
-from tsdar_worker.systems import boxes, naming
+from tsdar_worker.periodic import shortest
+from tsdar_worker.systems import naming
+from tsdar_worker.systems.inputs import Kind
 from tsdar_worker.systems.limits import MAX_STARTS
 from tsdar_worker.systems.report import Report, listed
 from tsdar_worker.systems.structures import Structure
@@ -63,6 +65,14 @@ def _elements(names: list[str]) -> list[str]:
     return [initial if initial in "HCNOPS" else "" for initial in initials]
 
 
+def prefer_states(structures: list[Structure], report: Report) -> list[Structure]:
+    """Beside a State, a structure is there only to name the atoms."""
+    states = [structure for structure in structures if structure.file.kind is Kind.STATE]
+    if 0 < len(states) < len(structures):
+        report.note(f"Positions and box come from {states[0].name}; the structure only names the atoms.")
+    return states or structures
+
+
 def distinct(structures: list[Structure], report: Report) -> list[Structure]:
     """Drop each structure that repeats an earlier one, as a PDB file beside a restart does."""
     kept: list[Structure] = []
@@ -81,4 +91,4 @@ def distinct(structures: list[Structure], report: Report) -> list[Structure]:
 def _same_coordinates(first: Structure, second: Structure) -> bool:
     if first.positions.shape != second.positions.shape:
         return False
-    return bool(np.abs(boxes.shortest(first.positions - second.positions, first.box)).max() < _ROUNDING_NM)
+    return bool(np.abs(shortest(first.positions - second.positions, first.box)).max() < _ROUNDING_NM)

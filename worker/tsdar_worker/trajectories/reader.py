@@ -206,8 +206,7 @@ class Trajectory:
 
 
 def _describe_bond(topology: Topology, ends: np.ndarray) -> str:
-    atoms = [topology.atoms[end] for end in ends]
-    return "–".join("{1}{2}:".format(*topology.residues[residue]) + name for residue, name, _ in atoms)
+    return "–".join(map(topology.atom_label, ends))
 
 
 def _open(path: Path) -> Source:
