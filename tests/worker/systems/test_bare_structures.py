@@ -291,3 +291,9 @@ def test_the_force_field_can_choose_the_implicit_solvent(prepare, dipeptide):
 def test_a_misspelt_force_field_gets_a_suggestion(in_vacuum, dipeptide):
     with pytest.raises(InputError, match=r"did you mean amber14-all.xml"):
         in_vacuum(dipeptide, forcefield="amber14all.xml")
+
+
+def test_four_oxygens_under_one_residue_number_are_not_a_four_site_water(prepare):
+    atoms = "".join(f"    1SOL     OW{n:5d}{0.3 * n:8.3f}   1.000   1.000\n" for n in range(1, 5))
+    with pytest.raises(InputError, match="residue number of its own"):
+        prepare({"a.gro": f"test\n    4\n{atoms}   3.0 3.0 3.0\n"}, solvent="vacuum", keep_water=True)

@@ -99,3 +99,8 @@ def test_the_solute_is_all_but_water_and_salt_unless_that_is_nothing(residues, s
         for symbol in symbols:
             topology.addAtom(symbol, app.Element.getBySymbol(symbol), residue)
     assert solute_atoms(topology).tolist() == solute
+
+
+def test_a_molecule_that_a_narrow_crystal_cell_splits_is_made_whole(topology_of, gromacs):
+    gro = gromacs["conf.gro"].replace("1.290", "0.590").replace("3.00000", "0.70000", 1)
+    assert topology_of({"conf.gro": gro}).positions[0, :, 0] == pytest.approx([1, 1.15, 1.29])

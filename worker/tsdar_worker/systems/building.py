@@ -95,11 +95,14 @@ def _water_model(start: Structure, explicit: bool) -> str | None:
     residues = list(start.topology.residues())
     water = next(filter(is_water, residues), None)
     if water is not None and len(water) == 4:
-        oxygen, hydrogen = (
-            next(start.positions[a.index] for a in water.atoms() if a.element and a.element.symbol == symbol)
-            for symbol in "OH"
-        )
-        return "opc" if np.linalg.norm(oxygen - hydrogen) < 0.091 else "tip4pew"  # O–H is 0.087 or 0.096 nm
+        places = {a.element.symbol: start.positions[a.index] for a in water.atoms() if a.element}
+        if not places.keys() >= {"O", "H"}:
+            raise InputError(
+                f"The water {naming.label(water)} of {start.name} has four atoms, but not both an oxygen and a "
+                "hydrogen. Give each water a residue number of its own."
+            )
+        bond_nm = np.linalg.norm(places["O"] - places["H"])
+        return "opc" if bond_nm < 0.091 else "tip4pew"  # O–H is 0.087 or 0.096 nm
     if water is not None and len(water) == 5:
         return "tip5p"
     return "tip3p" if explicit or water is not None or any(len(r) == 1 for r in residues) else None

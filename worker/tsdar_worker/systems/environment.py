@@ -64,9 +64,7 @@ def assign_boxes(topology: app.Topology, starts: list[Structure], report: Report
 
 def _inferred_box(topology: app.Topology, start: Structure, report: Report) -> np.ndarray:
     box = np.diag(np.ptp(start.positions, axis=0))
-    # A sphere or an octahedron fills about half of the block around it, and has no atoms in its corners.
-    scaled = np.abs(start.positions - start.positions.min(axis=0) - box.diagonal() / 2) / box.diagonal()
-    if _filled(topology, box) < 0.6 or not scaled.min(axis=1).max() > 0.38:
+    if _filled(topology, box) < 0.6 or not _reaches_the_corners(start.positions):
         raise InputError(
             f"No file gives a periodic box, and the atoms of {start.name} do not fill a rectangular one. "
             'Set system.box, such as ["5 nm", "5 nm", "5 nm"], and system.box_angles if they are not 90°; '
@@ -78,6 +76,12 @@ def _inferred_box(topology: app.Topology, start: Structure, report: Report) -> n
         "Constant pressure corrects its density; set system.box if you know it."
     )
     return box
+
+
+def _reaches_the_corners(positions: np.ndarray) -> bool:
+    """A sphere or an octahedron fills about half of the block around it, and has no atoms in its corners."""
+    extent = np.ptp(positions, axis=0)
+    return bool((np.abs(positions - positions.min(axis=0) - extent / 2) / extent).min(axis=1).max() > 0.38)
 
 
 def check_box(cutoff_nm: float, starts: list[Structure], advice: str = "") -> None:
@@ -158,4 +162,5 @@ def choose_periodicity(topology: app.Topology, starts: list[Structure], report: 
 
 
 def _filled(topology: app.Topology, box: np.ndarray | None) -> float:
-    return 0 if box is None else sum(_volumes(topology)) / boxes.volume(box)
+    room = 0 if box is None else boxes.volume(box)  # the extent of a flat molecule has none
+    return sum(_volumes(topology)) / room if room else 0

@@ -21,6 +21,7 @@ from tsdar_worker.confined import run_confined
 from tsdar_worker.messages import Imported, ImportedSegment, ImportOrder, InputFile, StoredPiece
 from tsdar_worker.prepared import Topology
 from tsdar_worker.recorder import Recorder
+from tsdar_worker.systems.inputs import refusing
 from tsdar_worker.traits import traits_of
 from tsdar_worker.trajectories.reader import Trajectory
 
@@ -113,10 +114,8 @@ class _Reader:
 
     def array(self, number: int, file: InputFile) -> ImportedSegment:
         stride, spacing, _ = self._fit_interval(file)
-        try:
+        with refusing(f"{file.name} is not a whole .npy array of numbers", "Save it again with numpy.save."):
             array = np.load(file.path or file.blob or "", mmap_mode="r", allow_pickle=False)
-        except (ValueError, OSError, EOFError) as error:
-            raise InputError(f"{file.name} is not a whole .npy array of numbers: {error}") from None
         if array.ndim not in (1, 2) or not array.size:
             raise InputError(
                 f"{file.name} has shape {array.shape}. Save each trajectory as (frames, features)."
