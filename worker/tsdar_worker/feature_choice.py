@@ -11,7 +11,7 @@ from tsdar_worker.chemistry import Torsion
 from tsdar_worker.landmarks import LONGEST_SHORT_CHAIN, Solute, thin
 from tsdar_worker.prepared import Topology
 from tsdar_worker.selections import Selector
-from tsdar_worker.trajectories.boxes import why_dummy
+from tsdar_worker.trajectories.false_boxes import why_dummy
 
 AUTO_FEATURES = 1_000  # the most that is chosen where no selection is given
 MAX_FEATURES = 20_000

@@ -11,9 +11,9 @@ from tsdar_worker.periodic import pair_lengths, shortest
 from tsdar_worker.prepared import PreparedSystem, Topology
 from tsdar_worker.systems import boxes
 from tsdar_worker.systems.bonds import bond_array, is_hydrogen, join_fragments, site_links, system_links
+from tsdar_worker.systems.coordinates import Structure
 from tsdar_worker.systems.report import Report, listed
 from tsdar_worker.systems.solute import is_water, solute_atoms
-from tsdar_worker.systems.structures import Structure
 
 # The Reference platform is exact, but without a cutoff its time grows with the square of the size.
 _MOST_ATOMS_FOR_ALL_PAIRS = 5000

@@ -12,6 +12,7 @@ from openmm import unit
 from tsdar.errors import InputError
 from tsdar_worker.systems import boxes, environment, naming
 from tsdar_worker.systems.assembled import Assembled, make_whole
+from tsdar_worker.systems.coordinates import RESTARTS, STRUCTURES, Structure, read_structures
 from tsdar_worker.systems.editing import remove_requested, tally, without
 from tsdar_worker.systems.forcefields import ForceField, choose_force_field, implicit_file
 from tsdar_worker.systems.inputs import Inputs, Kind, refusing
@@ -20,7 +21,6 @@ from tsdar_worker.systems.report import Report, counted, listed
 from tsdar_worker.systems.solute import is_bulk_ion, is_water
 from tsdar_worker.systems.solvation import add_virtual_sites, solvate
 from tsdar_worker.systems.starts import distinct, fitted_to, in_order_of, prefer_states
-from tsdar_worker.systems.structures import RESTARTS, STRUCTURES, Structure, read_structures
 
 _FOR_ADDED_WATER = ("padding", "box_shape", "positive_ion")
 

@@ -9,8 +9,8 @@ from openmm import app
 
 from tsdar.errors import InputError
 from tsdar_worker.systems import boxes, chains, naming
+from tsdar_worker.systems.coordinates import Structure
 from tsdar_worker.systems.report import Report, listed
-from tsdar_worker.systems.structures import Structure
 
 TERMINAL_PHOSPHATE = "5'-phosphate"
 PHOSPHATE_ATOMS = {"P", "OP1", "OP2", "OP3", "HOP2", "HOP3"}

@@ -9,9 +9,9 @@ from openmm import app, unit
 from tsdar.errors import InputError
 from tsdar_worker.systems import boxes
 from tsdar_worker.systems.bonds import bond_array, is_hydrogen, molecule_numbers
+from tsdar_worker.systems.coordinates import Structure
 from tsdar_worker.systems.report import Report
 from tsdar_worker.systems.solute import is_water
-from tsdar_worker.systems.structures import Structure
 
 DEFAULT_CUTOFFS_NM = (1.0, 0.9, 0.8)
 IMPLICIT_MODELS = {"hct": app.HCT, "obc1": app.OBC1, "obc2": app.OBC2, "gbn": app.GBn, "gbn2": app.GBn2}

@@ -5,11 +5,11 @@ from openmm import app
 from tsdar.errors import InputError
 from tsdar_worker.systems import boxes, environment
 from tsdar_worker.systems.assembled import Assembled
+from tsdar_worker.systems.coordinates import RESTARTS, STRUCTURES, Structure, read_structures
 from tsdar_worker.systems.inputs import InputFile, Inputs, Kind, refusing
 from tsdar_worker.systems.report import Report
 from tsdar_worker.systems.solute import is_water
 from tsdar_worker.systems.starts import distinct, fitted_to
-from tsdar_worker.systems.structures import RESTARTS, STRUCTURES, Structure, read_structures
 from tsdar_worker.systems.topologies import TopologyFile, read_charmm_parameters, read_topology_file
 
 BUILDING_SETTINGS = (

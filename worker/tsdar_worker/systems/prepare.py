@@ -10,13 +10,13 @@ from tsdar_worker.prepared import PreparedSystem, Topology
 from tsdar_worker.systems.assembled import finish, make_whole
 from tsdar_worker.systems.bonds import join_fragments
 from tsdar_worker.systems.building import build_system
+from tsdar_worker.systems.coordinates import RESTARTS, STRUCTURES, read_structures
 from tsdar_worker.systems.inputs import Inputs, Kind, names_of, open_inputs, refusing
 from tsdar_worker.systems.parameterised import load_parameterised
 from tsdar_worker.systems.report import Report
 from tsdar_worker.systems.serialized import load_serialized, read_dynamics
 from tsdar_worker.systems.solute import solute_atoms
 from tsdar_worker.systems.starts import fitted_to
-from tsdar_worker.systems.structures import RESTARTS, STRUCTURES, read_structures
 from tsdar_worker.systems.topologies import TOPOLOGIES, read_topology_file
 
 

@@ -7,11 +7,11 @@ from openmm import app
 
 from tsdar.errors import InputError
 from tsdar_worker.systems import chains, naming
+from tsdar_worker.systems.coordinates import Structure
 from tsdar_worker.systems.editing import PHOSPHATE_ATOMS, TERMINAL_PHOSPHATE, without
 from tsdar_worker.systems.forcefields import ForceField
 from tsdar_worker.systems.hydrogens import Protonator
 from tsdar_worker.systems.report import Report, listed
-from tsdar_worker.systems.structures import Structure
 
 
 def repair(structures: list[Structure], forcefield: ForceField, report: Report) -> list[Structure]:

@@ -8,6 +8,7 @@ from tsdar.errors import InputError
 from tsdar.units import PRESSURE, RATE, TEMPERATURE, TIME
 from tsdar_worker.systems import boxes, environment
 from tsdar_worker.systems.assembled import Assembled
+from tsdar_worker.systems.coordinates import RESTARTS, STRUCTURES, Structure, read_structures
 from tsdar_worker.systems.inputs import InputFile, Inputs, Kind
 from tsdar_worker.systems.limits import check_atom_count
 from tsdar_worker.systems.masses import topology_from_masses
@@ -16,7 +17,6 @@ from tsdar_worker.systems.report import Report
 from tsdar_worker.systems.safe_xml import parse_xml, safe_system_xml
 from tsdar_worker.systems.solute import is_water
 from tsdar_worker.systems.starts import distinct, fitted_to, prefer_states
-from tsdar_worker.systems.structures import RESTARTS, STRUCTURES, Structure, read_structures
 from tsdar_worker.systems.topologies import TOPOLOGIES, read_topology_file
 
 _FIXED_BY_A_SYSTEM = ("implicit_model", "ionic_strength", "switch_distance", "constraints")

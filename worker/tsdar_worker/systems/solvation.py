@@ -7,12 +7,12 @@ from openmm import app, unit
 
 from tsdar.errors import InputError
 from tsdar_worker.systems import boxes
+from tsdar_worker.systems.coordinates import Structure
 from tsdar_worker.systems.editing import as_modeller, edited, tally, without
 from tsdar_worker.systems.environment import DEFAULT_CUTOFFS_NM, WATER_NM3
 from tsdar_worker.systems.forcefields import ForceField
 from tsdar_worker.systems.limits import check_atom_count
 from tsdar_worker.systems.report import Report
-from tsdar_worker.systems.structures import Structure
 
 DEFAULT_PADDING_NM = 1.0
 DEFAULT_IONIC_STRENGTH_M = 0.15

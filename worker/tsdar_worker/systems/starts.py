@@ -8,10 +8,10 @@ from openmm import app
 from tsdar.errors import InputError
 from tsdar_worker.periodic import shortest
 from tsdar_worker.systems import naming
+from tsdar_worker.systems.coordinates import Structure
 from tsdar_worker.systems.inputs import Kind
 from tsdar_worker.systems.limits import MAX_STARTS
 from tsdar_worker.systems.report import Report, listed
-from tsdar_worker.systems.structures import Structure
 
 _ROUNDING_NM = 0.002  # between two files of the same coordinates
 

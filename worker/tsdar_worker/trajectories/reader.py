@@ -9,8 +9,8 @@ import numpy as np
 from tsdar.errors import InputError
 from tsdar_worker.molecules import Molecules, false_bonds, solute_topology, without_bonds
 from tsdar_worker.prepared import Topology
-from tsdar_worker.trajectories.boxes import usable, why_dummy, why_stale
 from tsdar_worker.trajectories.dcd import DcdSource
+from tsdar_worker.trajectories.false_boxes import usable, why_dummy, why_stale
 from tsdar_worker.trajectories.formats import trajectory_format
 from tsdar_worker.trajectories.gromacs import TrrSource, XtcSource
 from tsdar_worker.trajectories.source import Frames, Source, naming
