@@ -21,7 +21,8 @@ from tests.support.markov_cases import CASES
 from tsdar import markov_estimates
 from tsdar.exact import ExactAnswers
 from tsdar.fitting import fit
-from tsdar.pieces import Piece, stretches
+from tsdar.pieces import Piece
+from tsdar.round_sample import stretches
 
 RESULTS = Path(__file__).parent / "results/markov"
 ALANINE = "least counts, alanine"

@@ -128,8 +128,8 @@ class Chart(Record):
     def has_the_states_of(self, model: TrainedModel | None) -> bool:
         return (
             model is not None
-            and model.n_features == self.model.n_features
-            and model.score(self.bottoms).states.tolist() == list(range(model.n_states))
+            and (model.n_states, model.n_features) == (self.n_states, self.model.n_features)
+            and model.keeps_the_states(self.bottoms)
         )
 
     @cached_property

@@ -9,13 +9,12 @@ from pydantic import model_validator
 
 from tsdar.microstates import TALLIES, Microstates, tally
 from tsdar.payoff import Falls, Payoff
-from tsdar.pieces import Piece, batches
+from tsdar.pieces import Piece, apart_in_time, batches
 from tsdar.records import Record
 from tsdar.trained_model import TrainedModel
 
 KEPT_PER_CELL = 2  # of the newest frames, and as many of the most promising
 KEPT_PER_PAIR = 500  # of the highest scores, and as many distinct frames spread along the ridge
-NEIGHBOUR_FRAMES = 10  # frames of one segment that are closer than this are not distinct
 REUSE_DISCOUNT = 0.7  # each segment seeded from a frame lowers its promise by this factor
 BALANCED_MERIT = 2.5  # where the OOD threshold is 1, and the peak 2
 BATCH_FRAMES = 10_000
@@ -60,13 +59,7 @@ class Candidates(Record):
     def distinct(self, merit: np.ndarray) -> np.ndarray:
         """The rows with any merit that are left when each, best first, rules out its neighbours in time."""
         rows = np.argsort(-merit, kind="stable")[: np.count_nonzero(merit)]
-        ruled_out: set[int] = set()
-        kept = []
-        for row, place in zip(rows.tolist(), _places(self.ids[rows]).tolist(), strict=True):
-            if place not in ruled_out:
-                kept.append(row)
-                ruled_out.update(range(place - NEIGHBOUR_FRAMES + 1, place + NEIGHBOUR_FRAMES))
-        return np.array(kept, np.intp)
+        return rows[apart_in_time(self.ids[rows].tolist())]
 
     def pruned(self, ood_threshold: float) -> "Candidates":
         pairs = self.pairs @ np.array([1 << 16, 1])
@@ -104,6 +97,18 @@ class Frontier(Record):
     @property
     def pairs(self) -> list[tuple[int, int]]:
         return list(self.model.pairs) if self.model else []
+
+    def on_the_ridge(self, pair: tuple[int, int]) -> np.ndarray:
+        """The rows of the candidates between two states that score above the threshold of Eq. 8."""
+        if (pool := self.candidates) is None or self.model is None:
+            return np.zeros(0, np.intp)
+        rows = pool.between(pair)
+        return rows[pool.ood[rows] >= self.model.ood_threshold]
+
+    def low_lying(self, rows: np.ndarray) -> np.ndarray:
+        """Those of these candidates whose microstates are about as low in energy as any of them."""
+        assert self.candidates is not None
+        return rows[self.microstates.low_lying(self.candidates.cells[rows])]
 
     def inherit(self, previous: "Frontier") -> "Frontier":
         """Carry an earlier round's visits and candidates over to this round's cells and model."""

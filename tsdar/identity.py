@@ -1,10 +1,15 @@
 """States keep their identities from round to round."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
+from tsdar.errors import InputError
 from tsdar.fit_result import FitResult
+from tsdar.fitting import fit
+from tsdar.round_sample import Sample
 from tsdar.trained_model import TrainedModel
 
 # A state needs twice this gap in timescales to be found, so one on the border does not flicker.
@@ -12,6 +17,34 @@ KEEPING_GAP = 2.0
 SLOW_LAGS = 10  # a state that lasts this long is kept even where frames on the walls fill its gap
 HOLDING_LAGS = 5
 FEWEST_KNOWN_FRAMES = 20
+
+
+def keeping_identities(
+    result: FitResult,
+    sample: Sample,
+    model: TrainedModel | None,
+    bottoms: np.ndarray,
+    measured_from: int | None,
+    random_seed: int,
+) -> FitResult:
+    """A round's first fit, or a second one that holds the states of the last round's `model` and `bottoms`."""
+    since = measured_from or 0
+
+    def was_known(state: int) -> int:
+        visits = zip(result.states, sample.stretches, strict=True)
+        return sum(
+            int((states == state).sum()) for states, stretch in visits if stretch.pieces[0].segment < since
+        )
+
+    if model and not since and (holding := holding_states(model, sample.trajectories, result.lag)).any():
+        bottoms = bottoms[holding]
+    count = number_to_keep(result, bottoms, was_known if since else None)
+    if count != result.n_states or (since and not result.model.keeps_the_states(bottoms)):
+        with suppress(InputError):  # the data no longer holds that many
+            kept = fit(sample.trajectories, result.lag, count, random_seed, warm_start=model)
+            said = f"The states of the last round were kept: this round's data alone would give {result.n_states}."
+            return replace(kept, notes=[said, *kept.notes])
+    return result
 
 
 def number_to_keep(result: FitResult, bottoms: np.ndarray, was_known: Callable[[int], int] | None) -> int:
@@ -41,7 +74,3 @@ def holding_states(model: TrainedModel, trajectories: Sequence[np.ndarray], lag:
     now = np.concatenate([each[: -HOLDING_LAGS * lag] for each in states])
     later = np.concatenate([each[HOLDING_LAGS * lag :] for each in states])
     return 2 * np.bincount(now, now == later, model.n_states) >= np.bincount(now, minlength=model.n_states)
-
-
-def keeps_the_states(result: FitResult, bottoms: np.ndarray) -> bool:
-    return result.model.score(bottoms).states.tolist() == list(range(len(bottoms)))

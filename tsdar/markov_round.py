@@ -6,7 +6,7 @@ from tsdar.estimates import Ensemble
 from tsdar.fit_result import FitResult
 from tsdar.lineages import Ancestry, Sources
 from tsdar.markov_estimates import MarkovEstimates, estimate
-from tsdar.pieces import Stretch
+from tsdar.round_sample import Stretch
 
 ENSEMBLE_FRAMES, ENSEMBLE_BYTES = 20_000, 15 * 2**20
 LABEL_BYTES = 56  # of a frame, beside its features

@@ -3,7 +3,8 @@
 import numpy as np
 
 from tsdar.frontier import Frontier
-from tsdar.policies import Seed, least_counts, seed_of
+from tsdar.seeds import Seed, seed_of
+from tsdar.simple_policies import least_counts
 
 REASON = "measure: a stage of the route"
 STAGES = 12  # of a route, from the middle of one state to that of the other

@@ -106,6 +106,10 @@ class TrainedModel:
             )
         return self.score_components(np.concatenate([self.components(each) for each in chunks(features)]))
 
+    def keeps_the_states(self, bottoms: np.ndarray) -> bool:
+        """Whether the states with these (states, features) bottoms are still apart, under the same numbers."""
+        return self.score(bottoms).states.tolist() == list(range(len(bottoms)))
+
     def components(self, features: np.ndarray) -> np.ndarray:
         """The slow linear combinations that the network reads, each of unit variance in its training data."""
         return project(features, self.mean, self.projection)
@@ -145,7 +149,7 @@ class TrainedModel:
             "lag": self.lag,
             "beta": self.beta,
             "pairs": self.pairs,
-            "features": None if self.features is None else json.loads(self.features.model_dump_json()),
+            "features": None if self.features is None else self.features.model_dump(mode="json"),
         }
         contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
         return save(contiguous, metadata={"tsdar": json.dumps(description)})
@@ -172,7 +176,7 @@ class TrainedModel:
         if description["features"] is not None:
             from tsdar.features import FeatureSet
 
-            features = FeatureSet.model_validate_json(json.dumps(description["features"]))
+            features = FeatureSet.model_validate(description["features"])
         return cls(
             mean=tensors["mean"],
             projection=tensors["projection"],

@@ -1,6 +1,6 @@
 """Which frames get shots next, and which of them are verified."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,10 +9,9 @@ from scipy.special import expit
 
 from tsdar.chart import Pair
 from tsdar.committors import FALSE_SHARE, HOPELESS, Outcomes, evidence_needed
-from tsdar.frontier import NEIGHBOUR_FRAMES
-from tsdar.pieces import FrameId
-from tsdar.policies import draw
+from tsdar.pieces import FrameId, apart_in_time
 from tsdar.records import Record
+from tsdar.seeds import draw
 
 FIRST_SHOTS = 8  # that every frame gets whatever their ends, for the test of the ensemble
 MOST_SHOTS = 160
@@ -66,17 +65,6 @@ def enough_evidence(family: Sequence[Trial]) -> float:
 
 def distinct(ranked: Sequence[Trial], taken: Sequence[FrameId] = ()) -> list[Trial]:
     return [ranked[row] for row in apart_in_time([trial.frame for trial in ranked], taken)]
-
-
-def apart_in_time(ranked: Sequence[FrameId], taken: Sequence[FrameId] = ()) -> list[int]:
-    """The places of those frames that are not neighbours of an earlier one, or of one that is `taken`."""
-    frames_of: dict[int, list[int]] = defaultdict(list)
-    rows = []
-    for row, (segment, frame) in enumerate([*taken, *ranked], -len(taken)):
-        if row < 0 or all(abs(frame - other) >= NEIGHBOUR_FRAMES for other in frames_of[segment]):
-            frames_of[segment].append(frame)
-            rows.append(row)
-    return rows[len(taken) :]
 
 
 def choose(

@@ -11,9 +11,11 @@ from tsdar.fitting import fit
 from tsdar.frontier import Frontier
 from tsdar.measuring_seeds import along_routes
 from tsdar.microstates import Microstates
-from tsdar.pieces import Piece, stretches
-from tsdar.policies import Policy, least_counts
+from tsdar.pieces import Piece
 from tsdar.potentials import BROAD, MULLER, TWO_CHANNELS, Potential
+from tsdar.round_sample import stretches
+from tsdar.seeds import Policy
+from tsdar.simple_policies import least_counts
 
 SEGMENT_FRAMES = 50
 

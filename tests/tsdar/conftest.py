@@ -5,6 +5,7 @@ import pytest
 
 import tsdar
 from tsdar.brownian import equilibrium_points, simulate
+from tsdar.pieces import Piece
 from tsdar.potentials import MULLER
 
 
@@ -32,3 +33,14 @@ def hopping():
         return SimpleNamespace(wells=wells, features=features)
 
     return make
+
+
+@pytest.fixture(scope="module")
+def pieces():
+    """Segments that each stay around x = −1 or x = 1. Frame 7 lacks its solvent."""
+    rng = np.random.default_rng(0)
+    frames = rng.normal(0, 0.35, (400, 50, 2)) + rng.choice([-1, 1], (400, 1, 1)) * np.array([1, 0])
+    return [
+        Piece(segment=number, first_frame=0, features=features.astype(np.float32), whole=np.arange(50) != 7)
+        for number, features in enumerate(frames)
+    ]

@@ -15,9 +15,9 @@ from tsdar.markov_checks import Doubt
 from tsdar.markov_estimates import estimate_kinetics
 from tsdar.markov_round import ENSEMBLE_FRAMES, measure_sample
 from tsdar.measuring_seeds import along_routes, measuring_frames
-from tsdar.pieces import stretches
-from tsdar.policies import least_counts
 from tsdar.potentials import BROAD, TWO_CHANNELS
+from tsdar.round_sample import stretches
+from tsdar.simple_policies import least_counts
 
 
 def holds(estimate, truth):

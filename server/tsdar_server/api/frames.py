@@ -11,9 +11,11 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
+from tsdar.default_policy import refine
 from tsdar.errors import InputError
-from tsdar.policies import find_policy, highest_scores, refine
+from tsdar.policies import find_policy
 from tsdar.schemas import Page, Seed, StructureFormat, TrajectoryFormat
+from tsdar.simple_policies import highest_scores
 from tsdar.spec import PolicyName
 from tsdar_server import campaigns, frames
 from tsdar_server.api.dependencies import FoundCampaign, Index, Reading, Running

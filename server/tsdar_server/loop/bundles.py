@@ -10,7 +10,9 @@ from sqlalchemy.orm import Session
 
 from tsdar.frontier import Frontier
 from tsdar.plan import plan_dynamics, segment_frames
-from tsdar.policies import Policy, Seed, find_policy, plain
+from tsdar.policies import find_policy
+from tsdar.seeds import Policy, Seed
+from tsdar.simple_policies import plain
 from tsdar.walker import WalkerMap
 from tsdar_server import campaigns, frames, systems
 from tsdar_server.db import blobs, pieces

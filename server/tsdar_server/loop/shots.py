@@ -9,9 +9,9 @@ from sqlalchemy.orm import Session
 
 from tsdar import verification
 from tsdar.chart import Pair
+from tsdar.default_policy import refine
 from tsdar.frontier import Frontier
 from tsdar.pieces import FrameId
-from tsdar.policies import refine
 from tsdar.survey import Pilot, Survey
 from tsdar.verification import FIRST_SHOTS, MOST_SHOTS, Trial
 from tsdar_server import campaigns, frames

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from sqlalchemy.orm import Session
 
+from tsdar.default_policy import linking_pairs
 from tsdar.frontier import Aims, Candidates, Frontier
 from tsdar.pieces import FrameId
-from tsdar.policies import Seed, linking_pairs
 from tsdar.regions import Course, Pair, Region, pairs_between
+from tsdar.seeds import Seed
 from tsdar.steering_spec import Marks
 from tsdar_server import campaigns, frames
 from tsdar_server.db import blobs
