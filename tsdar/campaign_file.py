@@ -12,6 +12,7 @@ from tsdar.steering_spec import MAX_STRUCTURE_CHARACTERS, START, Range, Steering
 
 MAX_BYTES = 1_000_000
 MAX_STRUCTURE_BYTES = 200_000_000
+_UNREADABLE = (OSError, EOFError, ValueError, zlib.error)
 _WATERS = ("HOH", "WAT", "SOL", "TIP")
 
 
@@ -24,30 +25,32 @@ def read_tables(path: Path) -> dict[str, Any]:
     try:
         with _open(path) as file:
             content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise InputError(f"{path} is larger than {MAX_BYTES:,} bytes, the limit for a campaign file.")
+    except _UNREADABLE as error:
+        raise InputError(f"{path} cannot be read: {error}") from None
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path} is larger than {MAX_BYTES:,} bytes, the limit for a campaign file.")
+    try:
         return tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:  # a number with too many digits is no TOMLDecodeError
         raise InputError(
             f'{path} is not valid TOML: {error}. Text and quantities go in quotes: "10 ns".'
         ) from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} cannot be read: {error}") from None
 
 
 def with_structures(steering: Steering, folder: Path) -> tuple[Steering, set[Path]]:
     """The table with each structure's text in place of its path, and those files."""
-    paths: dict[Path, str] = {}
+    paths: set[Path] = set()
 
     def filled(ranges: list[Range]) -> list[Range]:
         return [each if each.structure in (None, START) else read(each) for each in ranges]
 
     def read(given: Range) -> Range:
-        path = (folder / os.path.expanduser(given.structure or "")).resolve()  # noqa: PTH111
-        paths[path] = _heavy_atom_records(path)
-        return given.model_copy(update={"structure": paths[path]})
+        path = folder / os.path.expanduser(given.structure or "")  # noqa: PTH111
+        records = _heavy_atom_records(path)
+        paths.add(path.resolve())  # which raises for a path that cannot be opened
+        return given.model_copy(update={"structure": records})
 
     states = {name: filled(ranges) for name, ranges in steering.states.items()}
     steering = steering.model_copy(update={"states": states, "bounds": filled(steering.bounds)})
@@ -56,7 +59,7 @@ def with_structures(steering: Steering, folder: Path) -> tuple[Steering, set[Pat
             "The structures in [steering] hold more than about 11,000 heavy atoms in all. "
             "Cut them down to the atoms that are compared, such as the Cα."
         )
-    return steering, set(paths)
+    return steering, paths
 
 
 def _heavy_atom_records(path: Path) -> str:
@@ -64,7 +67,7 @@ def _heavy_atom_records(path: Path) -> str:
     try:
         with _open(path) as file:
             text = file.read(MAX_STRUCTURE_BYTES).decode("ascii", errors="replace")
-    except (OSError, EOFError, ValueError, zlib.error) as error:
+    except _UNREADABLE as error:
         raise InputError(f"steering: the structure {path} cannot be read: {error}") from None
     records = [
         line.rstrip()

@@ -47,7 +47,7 @@ def export(client: "Client", campaign_id: str, folder: Path) -> Results:
 def make_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+    except OSError as error:
         raise InputError(f"{folder} cannot be made a folder ({error.strerror}). Name another.") from None
 
 

@@ -1,13 +1,12 @@
 """The campaign file's `model.features`: which features to compute, as the user asks for them."""
 
-import difflib
 import tomllib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
-from tsdar.errors import InputError
+from tsdar.errors import InputError, did_you_mean
 from tsdar.table import Table, describe_faults
 from tsdar.units import Length
 
@@ -39,8 +38,7 @@ class FeatureRequest(Table):
     def _read_kind(cls, given: Any) -> Any:
         table = {"kind": given} if isinstance(given, str) else given
         if isinstance(table, Mapping) and isinstance(kind := table.get("kind"), str) and kind not in KINDS:
-            close = difflib.get_close_matches(kind.lower(), KINDS, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"The kinds are: {', '.join(KINDS)}"
+            hint = did_you_mean(kind.lower(), KINDS, f"The kinds are: {', '.join(KINDS)}")
             raise InputError(f"{kind[:40]!r} is not a kind of feature. {hint}")
         return table
 
@@ -85,7 +83,7 @@ def parse_features_option(text: str) -> FeatureSpec:
     if text.startswith(("[", "{")):
         try:
             given = tomllib.loads(f"features = {text}")["features"]
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             example = '{kind = "distances", selection = "name CA"}'
             raise InputError(f"--features is not valid TOML ({error}). Write it like {example}") from None
     elif text == "auto":

@@ -66,5 +66,10 @@ def test_any_option_is_read_or_refused_by_name(text):
         assert str(error).startswith("--features")
 
 
+def test_an_endless_number_in_the_option_is_refused():
+    with pytest.raises(InputError, match="not valid TOML"):
+        parse_features_option(f"[{'1' * 5000}]")
+
+
 def test_the_schema_shows_the_keys():
     assert "between" in str(Model.model_json_schema())

@@ -2,9 +2,10 @@ import gzip
 
 import pytest
 
-from tsdar.campaign_file import read_tables
+from tsdar.campaign_file import read_tables, with_structures
 from tsdar.errors import InputError
 from tsdar.spec import CampaignFile, CampaignSpec
+from tsdar.steering_spec import Steering
 
 
 @pytest.mark.parametrize(
@@ -55,10 +56,22 @@ def test_a_campaign_file_reads_the_same_however_it_was_saved(examples, tmp_path,
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"budget = 10 ns", "line 1"), ('a = "1 µs"'.encode("cp1252"), "UTF-8"), (b"#" * 2_000_000, "limit")],
-    ids=["unquoted", "cp1252", "huge"],
+    [
+        (b"budget = 10 ns", "line 1"),
+        ('a = "1 µs"'.encode("cp1252"), "UTF-8"),
+        (b"#" * 2_000_000, "limit"),
+        (b"a = " + b"1" * 5000, "not valid TOML"),
+    ],
+    ids=["unquoted", "cp1252", "huge", "endless number"],
 )
 def test_an_unreadable_campaign_file_is_refused(tmp_path, content, cause):
     (tmp_path / "c.toml").write_bytes(content)
     with pytest.raises(InputError, match=cause):
         read_tables(tmp_path / "c.toml")
+
+
+@pytest.mark.parametrize("name", ["missing.pdb", "loop.pdb", "null\0.pdb"], ids=["missing", "loop", "null"])
+def test_a_structure_that_cannot_be_opened_is_refused(tmp_path, name):
+    (tmp_path / "loop.pdb").symlink_to("loop.pdb")
+    with pytest.raises(InputError, match="cannot be read"):
+        with_structures(Steering.read({"states": {"bound": {"structure": name}}}), tmp_path)
