@@ -36,13 +36,9 @@ def simulate(potential: Potential, starts: np.ndarray, n_frames: int, rng: np.ra
     return frames
 
 
-def _grid(potential: Potential, size: int) -> tuple[list[np.ndarray], np.ndarray]:
-    axes = [np.linspace(low, high, size) for low, high in potential.walls]
-    return axes, np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 2)
-
-
 def equilibrium_points(potential: Potential, count: int, rng: np.random.Generator) -> np.ndarray:
-    _, points = _grid(potential, 300)
+    axes = [np.linspace(low, high, 300) for low, high in potential.walls]
+    points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 2)
     weights = np.exp(-energy(potential, points) / potential.kT)
     return rng.choice(points, count, p=weights / weights.sum())
 

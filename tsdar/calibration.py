@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
+from scipy.special import expit
 
 from tsdar import sphere
 from tsdar.clustering import squared_distances
@@ -75,7 +76,7 @@ def calibrate(landscape: Landscape, pair: tuple[int, int]) -> Barrier:
     misses = np.hypot(progress[candidates] - shift, aside[candidates])
     ranked = candidates[np.argsort(misses)[: np.sum(misses < WORST_MISS)]]
     ranked = _channels_first(ranked, int(np.sum(misses < GOOD_MISS)), landscape.points)
-    return Barrier(ranked, float(_logistic(np.array(-slope * shift))), visits)
+    return Barrier(ranked, float(expit(-slope * shift)), visits)
 
 
 def _value_last_frames(
@@ -87,7 +88,7 @@ def _value_last_frames(
     """
     first, last = (np.clip((each + 1) / 2 * N_BINS, 0, N_BINS - 1).astype(int) for each in (starts, ends))
     moves = np.bincount((first * N_BINS + last)[unfinished], minlength=N_BINS**2).reshape(N_BINS, N_BINS)
-    prior = _logistic(PRIOR_SLOPE * np.linspace(-1, 1, N_BINS))  # one frame's worth in every bin
+    prior = expit(PRIOR_SLOPE * np.linspace(-1, 1, N_BINS))  # one frame's worth in every bin
     arrivals = np.bincount(first, outcomes * ~unfinished, N_BINS) + prior
     committors = np.linalg.solve(np.diag(np.bincount(first, minlength=N_BINS) + 1.0) - moves, arrivals)
     return committors[last[unfinished]]
@@ -107,19 +108,15 @@ def _channels_first(ranked: np.ndarray, n_good: int, points: np.ndarray) -> np.n
     return np.concatenate([good[np.argsort(places, kind="stable")], ranked[len(good) :]])
 
 
-def _logistic(values: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(values / 2)
-
-
 def _fit_logistic(positions: np.ndarray, outcomes: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     """The slope, and the position of ½."""
     prior = np.array([-WINDOW, WINDOW])
     design = np.column_stack([np.append(positions, prior), np.ones(len(positions) + 2)])
-    outcomes = np.append(outcomes, _logistic(PRIOR_SLOPE * prior))
+    outcomes = np.append(outcomes, expit(PRIOR_SLOPE * prior))
     weights = np.append(weights, [PRIOR_VISITS / 2] * 2)
     line = np.zeros(2)
     for _ in range(8):
-        fitted = _logistic(design @ line)
+        fitted = expit(design @ line)
         curvature = (design.T * (weights * fitted * (1 - fitted))) @ design + 1e-6 * np.eye(2)
         line += np.linalg.solve(curvature, design.T @ (weights * (outcomes - fitted)))
     slope = max(float(line[0]), 0.1)

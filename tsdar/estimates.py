@@ -6,6 +6,8 @@ from pydantic import BaseModel
 from tsdar.records import Record
 from tsdar.results import Estimate, MarkovChecks, Profile
 
+ENSEMBLE_FRAMES = 20_000  # at most
+
 
 class Passage(BaseModel):
     source: int

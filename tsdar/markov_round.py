@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from tsdar.estimates import Ensemble
+from tsdar.estimates import ENSEMBLE_FRAMES, Ensemble
 from tsdar.fit_result import FitResult
 from tsdar.lineages import Ancestry, Sources
 from tsdar.markov_estimates import MarkovEstimates, estimate
 from tsdar.round_sample import Stretch
 
-ENSEMBLE_FRAMES, ENSEMBLE_BYTES = 20_000, 15 * 2**20
+ENSEMBLE_BYTES = 15 * 2**20
 LABEL_BYTES = 56  # of a frame, beside its features
 
 

@@ -6,9 +6,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from tsdar.estimates import Ensemble
-from tsdar.features import Dihedrals, Distances, FeatureSet
+from tsdar.features import FeatureSet
 from tsdar.mechanism import Changes, ResiduePair, Route, Stage, Step, TellingFeature
 from tsdar.stages import FEWEST_LINEAGES, Bootstrap, Resampled, StageKey, barriers, is_weighted
+from tsdar.surfaces import feature_coordinates, feature_values
 
 LISTED_PAIRS = 50
 SMALLEST_LISTED_CHANGE = 0.05
@@ -143,8 +144,10 @@ def _telling_features(
 ) -> list[TellingFeature]:
     """Ranked by the low end of their separation, so that one which is merely noisy does not come first."""
     rows = [bootstrap.rows[key] for key in keys]
-    names, units, values = _readable(bootstrap.ensemble.features[np.concatenate(rows)], definition)
-    angular = np.array(units) == "degrees"
+    features = bootstrap.ensemble.features[np.concatenate(rows)].astype(float)
+    coordinates = list(feature_coordinates(definition, features.shape[1]))
+    values = np.column_stack([feature_values(each, features) for each in coordinates])
+    angular = np.array([each.kind == "angle" for each in coordinates])
 
     def wrapped(differences: np.ndarray) -> np.ndarray:
         return np.where(angular, (differences + 180) % 360 - 180, differences)
@@ -170,35 +173,13 @@ def _telling_features(
     ranked = np.argsort((0 if errors is None else errors) - separation.values[0], kind="stable")
     return [
         TellingFeature(
-            name=names[column],
-            unit=units[column],
+            name=coordinates[column].name,
+            unit="degrees" if angular[column] else coordinates[column].unit,
             averages=(means[0][column].average(), means[1][column].average(), means[2][column].average()),
             separation=separation[column].average(floor=0),
         )
         for column in ranked[np.ptp(values, axis=0)[ranked] > 0][:LISTED_FEATURES]
     ]
-
-
-def _readable(features: np.ndarray, definition: FeatureSet | None) -> tuple[list[str], list[str], np.ndarray]:
-    """Names, units and values (frames, n), with each sine and cosine turned back into its angle."""
-    features = features.astype(float)
-    if definition is None:
-        return [f"feature {n + 1}" for n in range(features.shape[1])], [""] * features.shape[1], features
-    names, units, columns = [], [], []
-    ends = np.cumsum([group.width for group in definition.groups])
-    for group, values in zip(definition.groups, np.split(features, ends[:-1], axis=1), strict=True):
-        if isinstance(group, Dihedrals):
-            labels, unit = group.labels, "degrees"
-            values = np.degrees(np.arctan2(values[:, ::2], values[:, 1::2]))
-        else:
-            labels, unit = (
-                group.names,
-                "" if isinstance(group, Distances) and group.contact_cutoff_nm else "nm",
-            )
-        names += labels
-        units += [unit] * len(labels)
-        columns.append(values)
-    return names, units, np.hstack(columns)
 
 
 def _caveats(stages: list[Stage]) -> list[str]:

@@ -1,13 +1,12 @@
 """Coordinates that a person can read, and the free energy on any two of them."""
 
-import difflib
 from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
 
-from tsdar.errors import InputError
+from tsdar.errors import InputError, did_you_mean
 from tsdar.features import Dihedrals, Distances, FeatureSet
 
 SLOW_COORDINATES = 4
@@ -41,7 +40,7 @@ class Atlas:
     def __init__(self, definition: FeatureSet | None, origin: np.ndarray, slow_axes: np.ndarray) -> None:
         """The slow coordinates are `(features - origin) @ slow_axes`."""
         self._origin, self._slow_axes = origin, slow_axes[:, :SLOW_COORDINATES]
-        self.features = list(_feature_coordinates(definition, len(origin)))
+        self.features = list(feature_coordinates(definition, len(origin)))
         self.slow = [
             Coordinate(name=f"slow coordinate {column + 1}", unit="", kind="slow", column=column)
             for column in range(self._slow_axes.shape[1])
@@ -55,19 +54,15 @@ class Atlas:
     def find(self, name: str) -> Coordinate:
         known = {coordinate.name: coordinate for coordinate in self.coordinates}
         if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"The first are: {', '.join(list(known)[:8])}."
+            hint = did_you_mean(name, known, f"The first are: {', '.join(list(known)[:8])}.")
             raise InputError(f"The campaign has no coordinate {name!r}. {hint}")
         return known[name]
 
     def values(self, coordinate: Coordinate, features: np.ndarray) -> np.ndarray:
         """(frames,) from (frames, features)."""
-        column = coordinate.column
         if coordinate.kind == "slow":
-            return (features - self._origin.astype(features.dtype)) @ self._slow_axes[:, column]
-        if coordinate.kind == "angle":
-            return np.degrees(np.arctan2(features[:, column], features[:, column + 1], dtype=float))
-        return features[:, column]
+            return (features - self._origin.astype(features.dtype)) @ self._slow_axes[:, coordinate.column]
+        return feature_values(coordinate, features)
 
     def most_telling(self, features: np.ndarray, states: np.ndarray) -> list[Coordinate]:
         """The features, in order of how much of their variance lies between the states."""
@@ -85,7 +80,7 @@ class Atlas:
         return sorted(self.features, key=share, reverse=True)
 
 
-def _feature_coordinates(definition: FeatureSet | None, width: int) -> Iterator[Coordinate]:
+def feature_coordinates(definition: FeatureSet | None, width: int) -> Iterator[Coordinate]:
     if definition is None:
         for column in range(width):
             yield Coordinate(name=f"feature {column + 1}", unit="", kind="feature", column=column)
@@ -100,6 +95,14 @@ def _feature_coordinates(definition: FeatureSet | None, width: int) -> Iterator[
             taken.add(name)
             yield Coordinate(name=name, unit=unit, kind="angle" if angles else "feature", column=column)
         first += group.width
+
+
+def feature_values(coordinate: Coordinate, features: np.ndarray) -> np.ndarray:
+    """(frames,) of one of the `feature_coordinates`, with a sine and a cosine turned back into their angle."""
+    column = coordinate.column
+    if coordinate.kind == "angle":
+        return np.degrees(np.arctan2(features[:, column], features[:, column + 1], dtype=float))
+    return features[:, column]
 
 
 def surface(

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from tsdar.chart import Chart, Pair
-from tsdar.estimates import Ensemble, Estimates
+from tsdar.estimates import ENSEMBLE_FRAMES, Ensemble, Estimates
 from tsdar.flat_walkers import WALKERS_PER_TEAM, Guide, Stint
 from tsdar.pieces import FrameId
 from tsdar.records import Record
@@ -29,7 +29,7 @@ STINTS_TO_CONNECT = 5  # of each team
 SCOUTING_STINTS = (3, 9)  # of each team: at least, and at most
 BURN_IN = 0.15
 ESTIMATE_GROWTH = 1.3
-ENSEMBLE_BYTES, ENSEMBLE_FRAMES = 16 * 2**20, 20_000
+ENSEMBLE_BYTES = 16 * 2**20
 BARRIER_WEIGHT = 1e-6  # screened frames keep their weights among themselves, but are not counted twice
 
 Route = Literal["flat walkers", "Markov model"]

@@ -1,12 +1,11 @@
 """What every table of the campaign file shares: it is frozen, and an unknown key gets a suggestion."""
 
-import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
-from tsdar.errors import InputError
+from tsdar.errors import InputError, did_you_mean
 
 # For a field that may be left to tsdar: "auto" reads as None.
 AUTO = BeforeValidator(lambda value: None if value == "auto" else value)
@@ -21,9 +20,8 @@ class Table(BaseModel):
         if isinstance(given, Mapping):
             for key in given:
                 if key not in cls.model_fields:
-                    close = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1)
-                    keys = ", ".join(cls.model_fields)
-                    hint = f"Did you mean {close[0]!r}?" if close else f"The keys here are: {keys}"
+                    keys = f"The keys here are: {', '.join(cls.model_fields)}"
+                    hint = did_you_mean(str(key).lower(), cls.model_fields, keys)
                     raise InputError(f"unknown key {key!r}. {hint}")
         return given
 

@@ -8,12 +8,13 @@ from markov_cases import CASES, Campaign, Case, plain
 
 from tsdar.brownian import energy
 from tsdar.errors import InputError
+from tsdar.estimates import ENSEMBLE_FRAMES
 from tsdar.exact import ExactAnswers
 from tsdar.fitting import fit
 from tsdar.lineages import Ancestry
 from tsdar.markov_checks import Doubt
 from tsdar.markov_estimates import estimate_kinetics
-from tsdar.markov_round import ENSEMBLE_FRAMES, measure_sample
+from tsdar.markov_round import measure_sample
 from tsdar.measuring_seeds import along_routes, measuring_frames
 from tsdar.potentials import BROAD, TWO_CHANNELS
 from tsdar.round_sample import stretches
