@@ -154,6 +154,12 @@ class Chart(Record):
         return np.ravel(self.routes).tolist()
 
 
+def first_apart(links: np.ndarray) -> tuple[int, int] | None:
+    """Two states that these links do not join."""
+    _, sets = connected_components(links, directed=False)
+    return (0, int((sets != sets[0]).argmax())) if sets.any() else None
+
+
 def _routes_over(ridge: np.ndarray, bottoms: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Each route's frames, and those of its whole pass.
 

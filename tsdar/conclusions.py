@@ -20,7 +20,7 @@ FEWEST_WEIGHTED = 10  # verified frames, for flat walkers' to replace however ma
 # To have converged:
 FEWEST_VERIFIED, FEWEST_CROSSINGS = 20, 5
 WIDEST = 2.0  # the ratio of an interval's ends
-MATTERS = 0.5  # the attention that flat walkers give a pair
+MATTERS = 0.5  # of the most attention that flat walkers give a pair
 
 MORE = "Extend the budget."
 
@@ -127,7 +127,7 @@ class Conclusions:
             return f"{null}: measuring has no share of the budget."
         if self.survey is None or self.survey.pilot is None:
             return f"{null}: measuring has not begun. It follows exploring, and a larger budget would leave it more."
-        if self.survey.pilot.slow:
+        if self.survey.method(0, self.schedule.steps_per_frame) == "Markov model":
             return f"{null}: transition paths are long, so a Markov model must give them, and it needs more data."
         needed = format_time(
             float(f"{self.survey.pilot.fewest_walking_steps * self.schedule.timestep_ps:.2g}")

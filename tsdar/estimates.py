@@ -52,6 +52,12 @@ def better_of(walked: Estimates | None, markov: Estimates | None) -> Estimates |
     return max(walked, markov, key=lambda each: (each.known, -each.widest))
 
 
+def effective_count(weights: np.ndarray) -> np.ndarray:
+    """Kish's: how many equal rows would be worth as much as these."""
+    scaled = weights / np.maximum(weights.max(axis=0, initial=0), 1e-300)
+    return scaled.sum(axis=0) ** 2 / np.maximum((scaled**2).sum(axis=0), 1)
+
+
 class Ensemble(Record):
     """A bounded sample of stored frames. Every array has one row per frame."""
 

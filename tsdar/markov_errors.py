@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
+from tsdar.estimates import effective_count
 from tsdar.lineages import Sources, find_lineages
 from tsdar.markov_data import MarkovData
 from tsdar.reweighting import Measured
@@ -50,8 +51,7 @@ class Groups:
 
     def observations(self, shares: np.ndarray) -> float:
         """How many equal lineages would be worth as much as those behind these (blocks,) shares."""
-        by_lineage = np.bincount(self.lineages, shares)
-        return float(by_lineage.sum() ** 2 / (by_lineage @ by_lineage + 1e-300))
+        return float(effective_count(np.bincount(self.lineages, shares)))
 
     def memory(self, measured: Measured) -> np.ndarray:
         """By how many standard deviations related blocks pull each estimate the same way.

@@ -16,10 +16,8 @@ from tsdar.walker import Stride, WalkerMap
 # A level is the artanh of the progress along the arc between the states' centres: 0 at the OOD peak.
 HALF_WIDTH = 0.3  # of the band that a walker keeps to
 CORRECTIONS = (0.1, 0.4)  # of the band's level after one fall: least and most
-FALLEN, FARTHEST = (
-    0.7,
-    2.6,
-)  # beyond the first a fall's side is plain, and beyond the second levels mean little
+FALLEN = 0.7  # beyond this, a fall's side is plain
+FARTHEST = 2.6  # beyond this, levels mean little
 PATIENCE = 80  # moves outside the band, after which the walker climbs anew
 SLACK = 1.0  # moves that a climber may slip back from its best. With none, it strains the molecule and jams.
 CLIMBING_MOVES_PER_FRAME = (20, 20)  # short, so that few end beyond the slack

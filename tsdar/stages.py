@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from tsdar.estimates import Ensemble
+from tsdar.estimates import Ensemble, effective_count
 from tsdar.mechanism import Average
 
 StageKey = tuple[int, ...]  # a state (i,), or the transition state (i, j)
@@ -105,9 +105,9 @@ class Bootstrap:
         self._factors = np.vstack([np.ones(len(names)), rng.exponential(size=(RESAMPLES, len(names)))])
 
     def lineages(self, stage: StageKey) -> float:
-        """Kish's effective number: a lineage that holds nearly all of the weight makes it nearly one."""
+        """A lineage that holds nearly all of the weight makes it nearly one."""
         rows = self.rows[stage]
-        return float(1 / (np.bincount(self._lineage_of[rows], _shares(self.ensemble, rows)) ** 2).sum())
+        return float(effective_count(np.bincount(self._lineage_of[rows], _shares(self.ensemble, rows))))
 
     def means(self, stage: StageKey, values: Any) -> Resampled:
         """`values` is (the stage's frames, columns), dense or sparse."""

@@ -1,29 +1,30 @@
 """A *survey*: all that shots and flat walkers have learned under one chart. It lasts as long as the states do."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from tsdar.chart import Chart, Pair
+from tsdar.chart import Chart, Pair, first_apart
 from tsdar.estimates import ENSEMBLE_FRAMES, Ensemble, Estimates
 from tsdar.flat_walkers import WALKERS_PER_TEAM, Guide, Stint
 from tsdar.pieces import FrameId
 from tsdar.records import Record
+from tsdar.results import Method
 from tsdar.scouting import trim
 from tsdar.verification import Trial
-from tsdar.walker_estimates import Measurement, estimate, first_apart
+from tsdar.walker_estimates import Measurement, estimate
 
 FEWEST_MOVE_STEPS = 15  # fresh velocities cost as much as a few steps, and too many of them add heat
 SLOW_SHOT = 0.75  # of a segment. A transition path is two shots long.
+RESOLVING_FRAMES = 10  # in a shot, from which segments show a barrier well enough for a Markov model
 CHECKS_PER_SHOT = 25
 FEWEST_MOVES, FEWEST_SHOTS = 60_000, 600  # below which flat walkers seldom pass their checks
 WANTED_SHOTS = 20_000  # one-way. With these, the walkers' own error is the larger.
 SHOOTING_SHARES = (0.1, 0.25)
 FEWEST_SWEEPS = 100  # in a task
 MARGIN_SHOTS = 30  # set aside in each, so that a screen that has begun can end
-FEWEST_OFFERED, LIGHTEST = 8, 0.05
+FEWEST_OFFERED, MOST_OFFERED, LIGHTEST = 8, 2000, 0.05
 MOST_SETBACKS = 2
 STINTS_TO_CONNECT = 5  # of each team
 SCOUTING_STINTS = (3, 9)  # of each team: at least, and at most
@@ -31,8 +32,6 @@ BURN_IN = 0.15
 ESTIMATE_GROWTH = 1.3
 ENSEMBLE_BYTES = 16 * 2**20
 BARRIER_WEIGHT = 1e-6  # screened frames keep their weights among themselves, but are not counted twice
-
-Route = Literal["flat walkers", "Markov model"]
 
 
 class Pilot(BaseModel, frozen=True):
@@ -135,18 +134,24 @@ class Survey(Record):
             pairs=chart.pairs,
         )
 
-    def route(self, steps: float) -> Route | None:
-        """How to measure, given so many steps to do it with. None if they are too few."""
+    def method(self, steps: float, steps_per_frame: int) -> Method | None:
+        """How to measure, given so many steps to do it with. None if no way can use them."""
         if self.pilot is None:
             return None
         if self.pilot.slow or self.setbacks >= MOST_SETBACKS:
             return "Markov model"
-        one_task = self.pilot.shortest_stint + MARGIN_SHOTS * self.walkers_shots.per_shot(
-            self.pilot.shot_steps
-        )
-        return (
-            "flat walkers" if steps > (one_task if self.teams else self.pilot.fewest_walking_steps) else None
-        )
+        if self.teams:
+            margin = MARGIN_SHOTS * self.walkers_shots.per_shot(self.pilot.shot_steps)
+            return "flat walkers" if steps > self.pilot.shortest_stint + margin else None
+        if steps > self.pilot.fewest_walking_steps:
+            return "flat walkers"
+        return "Markov model" if self.longest_shot_steps >= RESOLVING_FRAMES * steps_per_frame else None
+
+    @property
+    def longest_shot_steps(self) -> float:
+        """The mean, on the barrier where that is longest."""
+        assert self.pilot is not None
+        return max(cost.per_shot(self.pilot.shot_steps) for cost in self.costs)
 
     def used(self, job: str) -> int:
         """A survey that replaces another has the jobs' shares anew, as far as the budget goes."""
@@ -241,7 +246,7 @@ class Survey(Record):
     def _offer(self, ensemble: Ensemble, rows: np.ndarray, crossings: np.ndarray) -> None:
         assert ensemble.weights is not None
         self.offered = []
-        if len(rows := rows[-2000:]):
+        if len(rows := rows[-MOST_OFFERED:]):
             components = self.chart.model.components(ensemble.features[rows])
             scores = self.chart.model.score_components(components).ood
             self.offered = [

@@ -13,6 +13,7 @@ from tsdar.exact import ExactAnswers
 from tsdar.potentials import TWO_CHANNELS
 from tsdar.schemas import CampaignChange
 from tsdar.summary import summary
+from tsdar.walker_records import WalkerRecords
 from tsdar_server import campaigns, conclusions, frames, tasks
 from tsdar_server.ensembles import ensemble
 from tsdar_server.loop import surveys, walkers
@@ -90,7 +91,7 @@ def test_populations_passage_times_and_barriers_are_the_exact_ones(found, exact)
 
 
 def test_the_screened_frames_weigh_what_the_exact_committor_says(walked, exact):
-    barriers = walker_estimates._Records.join(*walked).measure(np.ones(64, bool))["barriers"]
+    barriers = WalkerRecords.join(*walked).measure(np.ones(64, bool))["barriers"]
     assert barriers[0, 1] == pytest.approx(exact.barrier_kt(0, 1), abs=1.2)
 
 

@@ -260,13 +260,13 @@ def _check_finite(positions: np.ndarray) -> None:
 
 
 def _set_ensemble(system: openmm.System, dynamics: Dynamics) -> openmm.Force | None:
-    """Leave the temperature to the integrator. A barostat that came with the system keeps its kind."""
+    """A barostat that came with the system keeps its kind."""
     barostat = None
     for index in reversed(range(system.getNumForces())):
         force = system.getForce(index)
         if isinstance(force, _BAROSTATS) and dynamics.pressure is not None and barostat is None:
             barostat = force
-        elif isinstance(force, (*_BAROSTATS, openmm.AndersenThermostat)):
+        elif isinstance(force, _BAROSTATS):
             system.removeForce(index)
     if dynamics.pressure is None:
         return None

@@ -78,7 +78,11 @@ class _Jobs:
         self.sampled = self.campaign.planned_frames - sum(spent.values())
         self.steps_per_frame = campaigns.schedule_of(self.campaign).steps_per_frame
         wanted = self.to_measure > 0 and not self._precise()
-        self.route = self.survey.route(self.to_measure * self.steps_per_frame) if wanted else None
+        self.method = (
+            self.survey.method(self.to_measure * self.steps_per_frame, self.steps_per_frame)
+            if wanted
+            else None
+        )
 
     def launch(self, idle: bool) -> bool:
         """The job that is furthest behind its share goes first. Sampling also gets whatever no other job wants."""
@@ -88,9 +92,9 @@ class _Jobs:
         jobs: list[tuple[float, Callable[[], bool]]] = []
         if survey.pilot and allowances.verifying:
             jobs.append((survey.used("refine") / allowances.verifying, self._verify))
-        if self.route:
+        if self.method:
             jobs.append((survey.used("measure") / allowances.measuring, self._measure))
-        waiting = bool(self.route) or (survey.piloted and survey.pilot is None)
+        waiting = bool(self.method) or (survey.piloted and survey.pilot is None)
         if self.sampled < allowances.sampling or not waiting:
             jobs.append((self.sampled / max(allowances.sampling, 1), self._sample))
         return any(job() for _, job in sorted(jobs, key=lambda job: job[0])) or (idle and self._sample())
@@ -127,12 +131,12 @@ class _Jobs:
             share,
             min(share - self.survey.used("refine"), self.left),
             self.usual,
-            walking=self.route == "flat walkers",
+            walking=self.method == "flat walkers",
             patient=2 * self.survey.used("measure") < self.allowances.measuring,
         )
 
     def _measure(self) -> bool:
-        if self.route == "flat walkers":
+        if self.method == "flat walkers":
             return walkers.launch(
                 self.session,
                 self.campaign,
@@ -143,11 +147,8 @@ class _Jobs:
                 self.to_measure,
                 self.usual,
             )
-        assert self.survey.pilot is not None
-        shot_steps = max(cost.per_shot(self.survey.pilot.shot_steps) for cost in self.survey.costs)
-        length = measuring_frames(
-            self.pace.frames_per_segment, shot_steps / self.steps_per_frame, self.allowances.measuring
-        )
+        shot_frames = self.survey.longest_shot_steps / self.steps_per_frame
+        length = measuring_frames(self.pace.frames_per_segment, shot_frames, self.allowances.measuring)
         before = self.campaign.planned_frames
         bundles.seed(
             self.session, self.campaign, self.pace, self.frontier, along_routes, self.to_measure, length
