@@ -141,7 +141,9 @@ class Client:
         latest = 0
         for event in self._service.events(_under(campaign_id, "events")):
             if event.event == "progress":
-                yield self._service.parse(Campaign, event.data)
+                yield (campaign := self._service.parse(Campaign, event.data))
+                if campaign.status != "running":
+                    return
             elif event.event == "round" and (found := self._service.parse(Round, event.data)).number > latest:
                 latest = found.number
                 yield found

@@ -4,11 +4,12 @@ import os
 import re
 import uuid
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import Any, TypeVar
 
 import httpx
 import tenacity
-from httpx_sse import EventSource, ServerSentEvent
+from httpx_sse import EventSource, ServerSentEvent, SSEError
 from pydantic import BaseModel, ValidationError
 
 from tsdar.errors import InputError
@@ -19,7 +20,7 @@ Answer = TypeVar("Answer", bound=BaseModel)
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 FIRST_CONTACT_S = 1.0  # the patience with an address that has never answered: it is probably mistyped
-_PASSING = (429, 502, 503, 504)
+_TRY_AGAIN = (429, 502, 503, 504)
 
 
 class ServiceError(RuntimeError):
@@ -65,10 +66,7 @@ class Connection:
         try:
             return kind.model_validate_json(document)
         except ValidationError as error:
-            raise ServiceError(
-                f"The answer from {self.url} cannot be read ({describe_faults(error.errors()[:1])}). Is that a "
-                "tsdar service, of this version?"
-            ) from None
+            raise self._unreadable(describe_faults(error.errors()[:1])) from None
 
     def pages(self, kind: type[Page[Answer]], path: str) -> Iterator[Answer]:
         cursor = None
@@ -79,16 +77,16 @@ class Connection:
                 return
 
     def events(self, path: str) -> Iterator[ServerSentEvent]:
-        """Until the service ends the stream. One that breaks is opened again, and so starts again."""
+        """Without end: a stream that breaks or is closed is opened again, and so starts again."""
         while True:
-            response = self.send("GET", path, stream=True)
-            try:
-                yield from EventSource(response).iter_sse()
-                return
-            except httpx.TransportError:
-                self._sleep(1)
-            finally:
-                response.close()
+            with closing(self.send("GET", path, stream=True)) as response:
+                try:
+                    yield from EventSource(response).iter_sse()
+                except SSEError:
+                    raise self._unreadable("it is not a stream of events") from None
+                except httpx.TransportError:
+                    pass
+            self._sleep(1)
 
     def send(
         self,
@@ -128,14 +126,9 @@ class Connection:
         deleted_by_a_lost_attempt = bool(failures) and gone_is_done and response.status_code == 404
         if response.is_success or deleted_by_a_lost_attempt:
             return response
-        kind = (
-            NotFound
-            if response.status_code == 404
-            else InputError
-            if response.is_client_error
-            else ServiceError
-        )
-        raise kind(self._cause(response))
+        if response.status_code == 404:
+            raise NotFound(self._cause(response))
+        raise (InputError if response.is_client_error else ServiceError)(self._cause(response))
 
     def _attempt(self, request: httpx.Request, stream: bool) -> httpx.Response:
         try:
@@ -147,9 +140,14 @@ class Connection:
                 maybe_done=not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout),
             ) from None
         self._has_answered = True
-        if response.status_code in _PASSING:
+        if response.status_code in _TRY_AGAIN:
             raise _Unavailable(self._cause(response))
         return response
+
+    def _unreadable(self, why: str) -> ServiceError:
+        return ServiceError(
+            f"The answer from {self.url} cannot be read ({why}). Is that a tsdar service, of this version?"
+        )
 
     def _cause(self, response: httpx.Response) -> str:
         try:

@@ -13,6 +13,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import httpx
 import mdtraj
 import numpy as np
 import pytest
@@ -187,6 +188,20 @@ def test_patience_ends_and_an_answer_from_something_else_is_named(client, lossy_
             distant.caller()
         with pytest.raises(ServiceError, match="503"):
             distant.caller()
+
+
+def test_events_outlast_a_service_that_restarts_and_refuse_what_is_no_stream(client, campaign, monkeypatch):
+    def stream(status):
+        now = client.campaign(campaign).model_copy(update={"status": status})
+        text = f"event: progress\ndata: {now.model_dump_json()}\n\n"
+        return httpx.Response(200, text=text, headers={"Content-Type": "text/event-stream"})
+
+    answers = iter([stream("running"), stream("finished"), httpx.Response(200, html="<html>")])
+    monkeypatch.setattr(httpx.Client, "send", lambda *_, **__: next(answers))
+    with Client(sleep=lambda _: None) as watching:
+        assert [each.status for each in watching.events(campaign)] == ["running", "finished"]
+        with pytest.raises(ServiceError, match="Is that a tsdar service"):
+            next(watching.events(campaign))
 
 
 @pytest.mark.parametrize("given", ["", "..", "a/../../tokens", "a?limit=1", "é"])
