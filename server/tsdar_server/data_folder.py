@@ -7,7 +7,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from tsdar.errors import InputError
-from tsdar_server.limits import DATABASE_FILE
+from tsdar_server.credentials import write_private
+from tsdar_server.limits import DATABASE_FILE, TOKEN_FILE
 
 
 @contextmanager
@@ -23,3 +24,15 @@ def sole_use_of(folder: Path, embedded: bool) -> Iterator[None]:
         raise InputError(f"{folder} cannot be used as a folder to write in: {error.strerror}.") from None
     with lock:
         yield
+
+
+@contextmanager
+def token_file(folder: Path, token: str) -> Iterator[Path]:
+    """The service's token, where only its owner can read it, for as long as it is good."""
+    path = folder / TOKEN_FILE
+    path.unlink(missing_ok=True)
+    write_private(path, token.encode())
+    try:
+        yield path
+    finally:
+        path.unlink(missing_ok=True)

@@ -18,9 +18,8 @@ from pydantic import SecretStr
 
 from tsdar.errors import InputError
 from tsdar_server import cluster
-from tsdar_server.credentials import certificate_file, new_certificate, new_token, write_private
+from tsdar_server.credentials import certificate_file, new_certificate, new_token
 from tsdar_server.data_folder import sole_use_of
-from tsdar_server.limits import TOKEN_FILE
 from tsdar_server.settings import Address, Settings
 from tsdar_worker.gpus import slot_devices
 from tsdar_worker.identity import Contact
@@ -132,18 +131,6 @@ def _in_a_thread(run: Callable[[], None], stop: Callable[[], None]) -> Iterator[
     finally:
         stop()
         thread.join()
-
-
-@contextmanager
-def token_file(service: Service, folder: Path) -> Iterator[Path]:
-    """The service's token, where only its owner can read it, for as long as it is good."""
-    path = folder / TOKEN_FILE
-    path.unlink(missing_ok=True)
-    write_private(path, service.token.encode())
-    try:
-        yield path
-    finally:
-        path.unlink(missing_ok=True)
 
 
 def _listen(address: Address, option: str) -> socket.socket:

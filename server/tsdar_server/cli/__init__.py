@@ -10,7 +10,7 @@ import typer
 
 from tsdar.errors import InputError
 from tsdar_server.cli import operate, remote, tokens
-from tsdar_server.cli.operate import Workers
+from tsdar_server.cli.options import Budget, Json, Policy, RandomSeed, SystemInputs, Workers
 
 app = typer.Typer(
     help="Find the states and transition states of a molecule, by adaptive sampling with TS-DAR.",
@@ -20,13 +20,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-SystemInputs = Annotated[
-    list[Path],
-    typer.Argument(metavar="INPUT...", help="A campaign file, or the system's files, or their folder."),
-]
-Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the results and the campaign's database go.")]
-Budget = Annotated[str | None, typer.Option(metavar="TIME", help="Dynamics to spend, such as 50ns.")]
-RandomSeed = Annotated[int | None, typer.Option(metavar="N", help="Makes the run repeatable.")]
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"tsdar {version('tsdar')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -38,7 +47,7 @@ def run(
     ] = None,
     budget: Budget = None,
     random_seed: RandomSeed = None,
-    policy: Annotated[str | None, typer.Option(metavar="NAME", help="tsdar, ood or least-counts.")] = None,
+    policy: Policy = None,
     workers: Workers = None,
 ) -> None:
     """Run a campaign on this machine. Run it again to resume it, or with a larger budget to extend it."""
@@ -55,7 +64,7 @@ def analyze(
             metavar="INPUT...", help="A topology and trajectories, or .npy feature arrays, or a folder."
         ),
     ],
-    out: Out,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the results and the database go.")],
     frame_interval: Annotated[
         str | None, typer.Option(metavar="TIME", help="Time between frames, where the files do not give it.")
     ] = None,
@@ -92,11 +101,7 @@ def analyze(
 
 
 @app.command()
-def check(
-    inputs: SystemInputs,
-    budget: Budget = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-) -> None:
+def check(inputs: SystemInputs, budget: Budget = None, as_json: Json = False) -> None:
     """Build the system and step it: see what will be simulated, how fast, and how much disk it takes."""
     from tsdar_server.cli.check import check_campaign
 

@@ -8,14 +8,9 @@ from typing import Any
 from tsdar.campaign_file import is_campaign_file
 from tsdar.client import Client
 from tsdar.errors import InputError
+from tsdar.file_names import name_files
 from tsdar.spec import CampaignSpec, ImportSettings
-from tsdar_server.cli.inputs import (
-    check_size,
-    could_be_part_of_a_system,
-    default_name,
-    list_files,
-    name_files,
-)
+from tsdar_server.cli.inputs import check_size, could_be_part_of_a_system, default_name, list_files
 from tsdar_server.cli.local import follow, private_service, write_results
 from tsdar_server.service import Service
 from tsdar_worker.carried_topology import write_carried_topology

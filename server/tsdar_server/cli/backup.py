@@ -17,6 +17,7 @@ from tsdar_server.db.copying import Copied, copy
 from tsdar_server.db.database import Database
 from tsdar_server.limits import DATABASE_FILE
 from tsdar_server.settings import DatabaseSettings
+from tsdar_server.views.wording import count
 
 
 def back_up(path: Path, only: Collection[str], options: Mapping[str, Any]) -> None:
@@ -101,5 +102,4 @@ def _url_of(file: Path) -> URL:
 
 
 def _summary(copied: Copied) -> str:
-    counts = {"campaign": len(copied.campaigns), "system": len(copied.systems)}
-    return " and ".join(f"{count} {name}{'s' * (count != 1)}" for name, count in counts.items())
+    return f"{count(len(copied.campaigns), 'campaign')} and {count(len(copied.systems), 'system')}"

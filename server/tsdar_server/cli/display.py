@@ -11,6 +11,7 @@ from rich.text import Text
 
 from tsdar.schemas import Campaign
 from tsdar.units import format_time
+from tsdar_server.views.wording import count, speed
 
 LOG_INTERVAL_S = 10
 
@@ -44,12 +45,12 @@ def progress_line(campaign: Campaign) -> str:
         budget = f" of {format_time(campaign.budget_ps)}" if campaign.budget_ps else ""
         spent = campaign.simulated_ps - (campaign.imported_ps if campaign.budget_ps else 0)
         parts += [f"round {campaign.rounds}", format_time(spent) + budget]
-    if speed := campaign.ns_per_day:
-        parts.append(f"{speed:,.0f} ns/day" if speed >= 100 else f"{speed:.3g} ns/day")
-    if states := campaign.n_states:
-        parts.append(f"{states} state{'s' * (states > 1)}")
+    if campaign.ns_per_day:
+        parts.append(f"{speed(campaign.ns_per_day)} ns/day")
+    if campaign.n_states:
+        parts.append(count(campaign.n_states, "state"))
     if campaign.failed_segments:
-        parts.append(f"{campaign.failed_segments} failed segments")
+        parts.append(count(campaign.failed_segments, "failed segment"))
     if campaign.seconds_left:
         parts.append(f"{timedelta(seconds=round(min(campaign.seconds_left, 1e12)))} left")
     if trouble := campaign.stalled or campaign.delayed:

@@ -11,8 +11,11 @@ from tsdar.client import Client, ServiceError
 from tsdar.schemas import Campaign
 from tsdar.summary import summary
 from tsdar_server.cli.display import progress_display
+from tsdar_server.cli.faults import faults_reported
+from tsdar_server.cli.remote_output import exported
 from tsdar_server.cli.signals import pause, stop_on_signals
-from tsdar_server.service import Service, running_service, token_file
+from tsdar_server.data_folder import token_file
+from tsdar_server.service import Service, running_service
 from tsdar_server.settings import Settings
 
 
@@ -21,17 +24,15 @@ def private_service(out: Path, workers: int | None, on_stop: str) -> Iterator[tu
     stop_on_signals()
     try:
         with (
+            faults_reported(),
             running_service(Settings.private(out, workers)) as service,
-            token_file(service, out) as token_path,
+            token_file(out, service.token) as token_path,
             Client(service.url, service.token, sleep=pause, patience_s=0) as client,
         ):
             print(f"Dashboard: {service.url}/  (sign in with the token in {token_path})", flush=True)
             yield service, client
     except KeyboardInterrupt:
         print(on_stop, file=sys.stderr)
-        raise typer.Exit(1) from None
-    except (ServiceError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
         raise typer.Exit(1) from None
 
 
@@ -50,4 +51,4 @@ def follow(client: Client, campaign_id: str) -> None:
 
 def write_results(client: Client, campaign_id: str, out: Path) -> None:
     print(summary(client.export(campaign_id, out)))
-    print(f"Results: {out / 'results.json'}\nReport:  {out / 'report.html'}")
+    exported(out)

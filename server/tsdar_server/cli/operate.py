@@ -5,12 +5,10 @@ from typing import Annotated
 
 import typer
 
+from tsdar_server.cli.options import Workers
+
 commands = typer.Typer()
 
-Workers = Annotated[
-    int | None,
-    typer.Option(metavar="N", min=1, max=1024, help="Slots. Default: one per core, or what suits the GPUs."),
-]
 Data = Annotated[Path | None, typer.Option(metavar="DIR", help="The database's folder. Default: tsdar-data.")]
 Secrets = Annotated[Path | None, typer.Option(metavar="FILE", help="A file that `tsdar secrets` wrote.")]
 Campaigns = Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this one. Can be repeated.")]

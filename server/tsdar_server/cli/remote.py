@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from tsdar_server.cli import remote_output as output
+from tsdar_server.cli.options import Budget, Json, Policy, RandomSeed, SystemInputs, Url
 
 if TYPE_CHECKING:
     from tsdar.client import Client
@@ -20,41 +21,26 @@ commands = typer.Typer()
 CampaignId = Annotated[
     str, typer.Argument(metavar="ID", help="The campaign's id, as `tsdar status` lists it.")
 ]
-Url = Annotated[
-    str | None,
-    typer.Option(metavar="ADDRESS", help="The service. Default: TSDAR_URL, or http://127.0.0.1:8000."),
-]
 Segment = Annotated[int, typer.Argument(metavar="SEGMENT", min=0)]
 Frame = Annotated[int, typer.Argument(metavar="FRAME", min=0)]
 Undo = Annotated[bool, typer.Option("--undo", help="Lift it again.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, as the REST API gives it.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Show progress until the campaign stops.")]
-Policy = Annotated[str | None, typer.Option(metavar="NAME", help="Such as tsdar, ood or least-counts.")]
 
 
 @contextmanager
 def connected(url: str | None) -> Iterator["Client"]:
-    """A fault of the service, or of the disk, ends the command with status 1."""
-    from tsdar.client import Client, ServiceError
+    from tsdar.client import Client
+    from tsdar_server.cli.faults import faults_reported
 
-    try:
-        with Client(url) as client:
-            yield client
-    except (ServiceError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        raise typer.Exit(1) from None
+    with faults_reported(), Client(url) as client:
+        yield client
 
 
 @commands.command()
 def submit(
-    inputs: Annotated[
-        list[Path],
-        typer.Argument(metavar="INPUT...", help="A campaign file, or the system's files, or their folder."),
-    ],
-    budget: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Dynamics to spend, such as 50ns.")
-    ] = None,
-    random_seed: Annotated[int | None, typer.Option(metavar="N", help="Makes the run repeatable.")] = None,
+    inputs: SystemInputs,
+    budget: Budget = None,
+    random_seed: RandomSeed = None,
     policy: Policy = None,
     wait: Wait = False,
     url: Url = None,
@@ -140,7 +126,7 @@ def export(
     if as_json:
         output.document(results)
     else:
-        print(f"Results: {out / 'results.json'}\nReport:  {out / 'report.html'}")
+        output.exported(out)
 
 
 @commands.command()

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -25,6 +26,10 @@ def document(answer: "BaseModel") -> None:
 
 def page(items: Sequence["BaseModel"]) -> None:
     print(json.dumps({"items": [item.model_dump(mode="json") for item in items], "next": None}, indent=2))
+
+
+def exported(out: Path) -> None:
+    print(f"Results: {out / 'results.json'}\nReport:  {out / 'report.html'}")
 
 
 def follow(client: "Client", campaign_id: str) -> "Campaign":

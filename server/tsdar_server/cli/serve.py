@@ -8,8 +8,10 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from tsdar_server.cli.faults import faults_reported
 from tsdar_server.cli.signals import pause, stop_on_signals
-from tsdar_server.service import running_service, token_file
+from tsdar_server.data_folder import token_file
+from tsdar_server.service import running_service
 from tsdar_server.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -18,10 +20,10 @@ logger = logging.getLogger(__name__)
 def serve_forever(options: Mapping[str, Any]) -> None:
     settings = Settings.read(options)
     stop_on_signals()
-    with suppress(KeyboardInterrupt), ExitStack() as stack:
+    with faults_reported(), suppress(KeyboardInterrupt), ExitStack() as stack:
         service = stack.enter_context(running_service(settings, settings.logs))
         if "token" not in settings.model_fields_set:
-            path = stack.enter_context(token_file(service, settings.data))
+            path = stack.enter_context(token_file(settings.data, service.token))
             print(
                 f"The token is in {path}"
                 if settings.scheduler or _output_is_a_log()

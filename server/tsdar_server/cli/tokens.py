@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 import typer
 
 from tsdar_server.cli import remote_output as output
-from tsdar_server.cli.remote import Json, Url, connected
+from tsdar_server.cli.options import Json, Url
+from tsdar_server.cli.remote import connected
 
 commands = typer.Typer(
     help="Manage a service's named tokens. TSDAR_TOKEN must be its own.", no_args_is_help=True

@@ -86,6 +86,12 @@ def wall_time(seconds: float | None) -> str:
     return f"{seconds / size:,.0f} {unit}"
 
 
+def speed(ns_per_day: float | None) -> str:
+    if not ns_per_day:
+        return NO_VALUE
+    return f"{ns_per_day:,.0f}" if ns_per_day >= 100 else f"{ns_per_day:.3g}"
+
+
 def setting(value: object) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{key} {setting(each)}" for key, each in value.items() if each is not None)
