@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -123,6 +124,23 @@ def test_a_reader_sees_failures_with_their_causes_and_can_change_nothing(api, si
         (tmp_path / "tsdar.token").write_text(api.headers["Authorization"].split()[1] + "\n")
         page.set_input_files("#sign-in [name=file]", tmp_path / "tsdar.token")
         expect(page.locator("#submit")).to_be_visible()
+
+
+def test_the_answer_waits_neither_for_the_status_nor_for_plotly(browser, api):
+    with browser.new_context() as context:
+        context.add_init_script(f"sessionStorage.token = '{api.headers['Authorization'].split()[1]}'")
+        context.route(re.compile("/status|/tokens/|plotly"), lambda _: None)  # never answered
+        page = context.new_page()
+        page.goto(f"{api.root}/?campaign={api.released['id']}", wait_until="commit")
+        expect(page.locator(".headline")).to_be_visible()
+
+
+def test_a_library_is_compressed_for_those_who_accept_that(api):
+    plain, packed = (
+        api.get(f"{api.root}/static/plotly.js", headers={"Accept-Encoding": encoding})
+        for encoding in ("identity", "gzip")
+    )
+    assert packed.content == plain.content and packed.num_bytes_downloaded < plain.num_bytes_downloaded / 2
 
 
 def test_frames_without_weights_give_no_surface(api):

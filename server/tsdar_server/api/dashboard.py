@@ -1,8 +1,9 @@
 """The live dashboard's page and files. They hold no data, and need no token."""
 
 import mimetypes
+from typing import Annotated
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Header, Response
 from fastapi.responses import HTMLResponse
 
 from tsdar.potentials import POTENTIALS
@@ -23,9 +24,15 @@ def dashboard(campaign: Id | None = None) -> HTMLResponse:
 
 
 @router.get("/static/{name}")
-def static_file(name: str) -> Response:
+def static_file(name: str, accept_encoding: Annotated[str, Header()] = "") -> Response:
     """The page asks for each with its digest, so a browser may keep it for good."""
     if name not in assets.NAMES:
         raise NotFound("The dashboard has no such file.")
-    headers = HEADERS | {"Cache-Control": "max-age=31536000, immutable"}
-    return Response(assets.text(name), media_type=mimetypes.guess_type(name)[0], headers=headers)
+    headers = HEADERS | {"Cache-Control": "max-age=31536000, immutable", "Vary": "Accept-Encoding"}
+    media_type = mimetypes.guess_type(name)[0]
+    if "gzip" not in accept_encoding:
+        return Response(assets.text(name), media_type=media_type, headers=headers)
+    # GZipMiddleware would compress Plotly again for every reader.
+    return Response(
+        assets.gzipped(name), media_type=media_type, headers=headers | {"Content-Encoding": "gzip"}
+    )

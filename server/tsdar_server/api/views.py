@@ -2,13 +2,14 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import HTMLResponse
 
 from tsdar.schemas import Id
-from tsdar_server import frames, progress
+from tsdar_server import campaigns, frames, progress
 from tsdar_server.api.dependencies import FoundCampaign, Index, Reading, Running
 from tsdar_server.api.workers import slots_of
+from tsdar_server.loop import rounds
 from tsdar_server.mechanisms import mechanism
 from tsdar_server.views import assets, live
 from tsdar_server.views.campaign import campaign_view
@@ -22,11 +23,24 @@ router = APIRouter(prefix="/views", include_in_schema=False)
 ROOM_FOR_ONE_STRUCTURE = 4 * 2**20
 
 
-def _part(request: Request, template: str, **values: object) -> HTMLResponse:
+def _part(
+    request: Request, template: str, headers: dict[str, str] | None = None, **values: object
+) -> HTMLResponse:
     text = render(template, may_write=request.state.caller.role != "read", **values)
-    return HTMLResponse(
-        text, headers={"Content-Security-Policy": assets.LIVE_POLICY, "Cache-Control": "no-store"}
-    )
+    policies = {"Content-Security-Policy": assets.LIVE_POLICY, "Cache-Control": "no-store"}
+    return HTMLResponse(text, headers=policies | (headers or {}))
+
+
+def _standing(campaign: FoundCampaign, session: Reading) -> dict[str, str]:
+    """Headers that tell the page when its views are old. They are read first, so are never newer than the body."""
+    last = rounds.latest(session, campaign, finished=True)
+    return {
+        "Campaign-Version": f"{campaign.status} {last and last.number} {mechanism(session, campaign).status}",
+        "Campaign-Progress": str(campaigns.totals(campaign)["simulated_ps"]),
+    }
+
+
+Standing = Annotated[dict[str, str], Depends(_standing)]
 
 
 @router.get("/service")
@@ -46,14 +60,14 @@ def show_service(
 
 @router.get("/campaigns/{campaign_id}/status")
 def show_status(
-    request: Request, campaign: FoundCampaign, controller: Running, session: Reading
+    request: Request, campaign: FoundCampaign, controller: Running, session: Reading, standing: Standing
 ) -> HTMLResponse:
     return _part(
         request,
         "live/status.html",
+        standing,
         campaign=progress.describe_campaign(session, campaign, controller),
         failures=live.failures(session, campaign),
-        mechanism_status=mechanism(session, campaign).status,
     )
 
 
@@ -62,9 +76,11 @@ def show_campaign(
     request: Request,
     campaign: FoundCampaign,
     session: Reading,
+    standing: Standing,
     coordinate: Annotated[list[str], Query(max_length=2, default_factory=list)],
 ) -> HTMLResponse:
-    return _part(request, "campaign/all.html", view=campaign_view(session, campaign, coordinate), live=True)
+    view = campaign_view(session, campaign, coordinate)
+    return _part(request, "campaign/all.html", standing, view=view, live=True)
 
 
 @router.get("/campaigns/{campaign_id}/structures/{segment}/{frame}/on/{other_segment}/{other_frame}")

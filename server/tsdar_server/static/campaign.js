@@ -25,30 +25,38 @@ const liveSource = {
   fetchCoordinates: () => reporting(fetchViews),
 };
 
+// The views are fetched again when the version changes, and now and then while the progress does.
+const standing = ({ headers }) => ({ version: headers.get("Campaign-Version"), progress: headers.get("Campaign-Progress") });
+
 async function fetchViews() {
   const request = ++shown.request;
   const query = new URLSearchParams(chosenCoordinates().map((name) => ["coordinate", name]));
-  const html = await (await api(`views/campaigns/${campaign}?${query}`)).text();
-  if (request !== shown.request || html === views.lastHtml) return;
+  const response = await api(`views/campaigns/${campaign}?${query}`);
+  const html = await response.text();
+  if (request !== shown.request) return;
+  Object.assign(shown, standing(response), { at: Date.now() });
+  if (html === views.lastHtml) return;
   forgetFigures(views);
   replaceContent(views, html);
   showViews(views, liveSource);
 }
 
-// One at a time, or a slow one could record an old version over a newer.
+async function fetchStatus() {
+  const status = document.getElementById("status");
+  const response = await api(`views/campaigns/${campaign}/status`);
+  replaceContent(status, await response.text());
+  document.title = `${status.querySelector("h1").textContent} · tsdar`;
+  return standing(response);
+}
+
+// One at a time, or a slow one could show an old status over a newer.
 let updating = Promise.resolve();
 const update = (force) => (updating = updating.catch(() => {}).then(() => updateNow(force === true)));
 
 async function updateNow(force) {
-  const status = document.getElementById("status");
-  replaceContent(status, await (await api(`views/campaigns/${campaign}/status`)).text());
-  document.title = `${status.querySelector("h1").textContent} · tsdar`;
-  const { version, progress } = status.querySelector("header").dataset;
+  const [{ version, progress }] = await Promise.all([fetchStatus(), (force || !shown.version) && fetchViews()]);
   const stale = progress !== shown.progress && Date.now() - shown.at > SLOW_REFRESH_MS;
-  if (force || version !== shown.version || stale) {
-    await fetchViews();
-    Object.assign(shown, { version, progress, at: Date.now() });
-  }
+  if (version !== shown.version || stale) await fetchViews();
 }
 
 document.addEventListener("click", ({ target: { dataset } }) => {
@@ -65,4 +73,5 @@ views.addEventListener("submit", (event) => {
   reporting(explain, event.target.querySelector(".notice"));
 });
 
+// This runs before Plotly does, so the service works on the views while the browser loads that.
 whenSignedIn(() => keepUpdating(update));

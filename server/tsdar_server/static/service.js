@@ -48,8 +48,8 @@ submitForm.addEventListener("change", async ({ target }) => {
   submitForm.querySelector("details").open = true;
 });
 
-whenSignedIn((caller) => {
-  submitForm.hidden = caller.role === "read";
+whenSignedIn(() => {
+  reporting(async () => (submitForm.hidden = (await (await api("tokens/me")).json()).role === "read"));
   const page = document.getElementById("service");
   keepUpdating(async () => replaceContent(page, await (await api(`views/service${location.search}`)).text()));
 });

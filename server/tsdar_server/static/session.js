@@ -27,14 +27,11 @@ function askForToken(cause) {
   tell(signInForm.querySelector(".notice"), cause);
 }
 
-// Calls `start` with the caller's name and role, once there is a token that the service knows.
-async function whenSignedIn(start) {
+// The token is not checked first: any call that is refused asks for another.
+function whenSignedIn(start) {
   if (!sessionStorage.token) return askForToken();
-  await reporting(async () => {
-    const caller = await (await api("tokens/me")).json();
-    document.getElementById("signed-in").hidden = document.getElementById("sign-out").hidden = false;
-    start(caller);
-  });
+  document.getElementById("signed-in").hidden = document.getElementById("sign-out").hidden = false;
+  start();
 }
 
 async function reporting(work, notice = document.getElementById("refusal")) {

@@ -1,6 +1,7 @@
 """The pages' scripts and styles, and the Content-Security-Policy that admits only them."""
 
 import base64
+import gzip
 import hashlib
 import re
 from functools import cache
@@ -34,6 +35,11 @@ def text(name: str) -> str:
 @cache
 def digest(name: str) -> str:
     return base64.b64encode(hashlib.sha256(text(name).encode()).digest()).decode()
+
+
+@cache
+def gzipped(name: str) -> bytes:
+    return gzip.compress(text(name).encode(), compresslevel=4)
 
 
 def offline_policy(scripts: list[str]) -> str:
