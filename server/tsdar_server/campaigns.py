@@ -16,13 +16,12 @@ from tsdar.schemas import CampaignChange
 from tsdar.spec import CampaignSpec, whole_multiple
 from tsdar_server import mechanism_settings, steering_settings, systems
 from tsdar_server.db import blobs
-from tsdar_server.db.tables import CampaignRow, SegmentRow, SystemRow, TaskRow
+from tsdar_server.db.tables import CampaignRow, RoundRow, SegmentRow, SystemRow, TaskRow
 from tsdar_server.errors import Conflict, NotFound
 from tsdar_worker.messages import Failure
 
-ON_REQUEST = (
-    "mechanism",
-)  # kinds of task that stand outside the loop, and run whatever the campaign's status
+# Kinds of task that stand outside the loop, and run whatever the campaign's status.
+ON_REQUEST = ("mechanism",)
 
 
 def start(session: Session, system: SystemRow | None, given: CampaignSpec) -> CampaignRow:
@@ -47,8 +46,7 @@ def check_settings(campaign: CampaignRow) -> None:
     mechanism_settings.check(campaign)
     steering_settings.course_of(campaign)
     if spec.model.lag and campaign.skipped_frames and (session := object_session(campaign)):
-        imported = select(SegmentRow).filter_by(campaign_id=campaign.id, kind="imported", status="finished")
-        for spacing in {segment.spacing for segment in session.scalars(imported)}:
+        for spacing in {segment.spacing for segment in session.scalars(finished_imports(campaign))}:
             whole_multiple(
                 "model.lag", spec.model.lag, "the imported frames' interval", time_ps(campaign, spacing)
             )
@@ -112,6 +110,14 @@ def totals(campaign: CampaignRow) -> dict[str, Any]:
 def over_disk_limit(campaign: CampaignRow) -> bool:
     limit = campaign.spec["sampling"].get("disk_limit")
     return limit is not None and campaign.stored_bytes >= limit
+
+
+def finished_rounds(campaign: CampaignRow) -> Select:
+    return select(RoundRow).filter_by(campaign_id=campaign.id).where(RoundRow.finished_at.is_not(None))
+
+
+def finished_imports(campaign: CampaignRow) -> Select:
+    return select(SegmentRow).filter_by(campaign_id=campaign.id, kind="imported", status="finished")
 
 
 def pending_tasks(session: Session, campaign: CampaignRow) -> list[TaskRow]:

@@ -12,16 +12,11 @@ def of(campaign: CampaignRow) -> MechanismSpec:
     return MechanismSpec.read(campaign.spec.get("mechanism", {}))
 
 
-def molecules_of(campaign: CampaignRow) -> str | None:
-    """The id of its system, unless it has none, or that is a model potential."""
-    return campaign.system.id if campaign.system and not campaign.system.spec["model"] else None
-
-
 def check(campaign: CampaignRow) -> None:
     """A system that is still being prepared has no atoms to check against yet."""
     if (settings := of(campaign)) == MechanismSpec():
         return
-    if (system_id := molecules_of(campaign)) is None:
+    if (system_id := systems.molecular_id(campaign.system)) is None:
         raise InputError("This campaign has no molecules to select from. Leave the mechanism's settings out.")
     if campaign.system and campaign.system.status == "ready" and (session := object_session(campaign.system)):
         from tsdar_worker.sides import choose_sides

@@ -60,7 +60,7 @@ def settled(session: Session, campaign: CampaignRow) -> bool:
 
 
 def order(session: Session, task: TaskRow, campaign: CampaignRow) -> MechanismOrder:
-    system_id = mechanism_settings.molecules_of(campaign)
+    system_id = systems.molecular_id(campaign.system)
     last = rounds.latest(session, campaign, finished=True)
     current = last and last.model_version == campaign.model_version  # or its features may be other ones
     if ensemble := ensembles.ensemble(session, campaign) if current else None:

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
-from itertools import permutations, takewhile
+from itertools import permutations
 from typing import Any
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tsdar.conclusions import Barrier
-from tsdar.estimates import Estimates, Passage
+from tsdar.estimates import Passage
 from tsdar.findings import Findings, FoundFrame
 from tsdar.plan import plan_dynamics
 from tsdar.results import (
@@ -26,7 +25,7 @@ from tsdar.results import (
 from tsdar.survey import ExamplePath
 from tsdar.units import GAS_CONSTANT, TIME, format_time
 from tsdar_server import campaigns, conclusions, frames, progress, systems
-from tsdar_server.db.tables import CampaignRow, RoundRow, SegmentRow
+from tsdar_server.db.tables import CampaignRow, SegmentRow
 from tsdar_server.loop import rounds, steering, surveys
 
 NO_TEMPERATURE = (
@@ -41,10 +40,8 @@ def results(session: Session, campaign: CampaignRow) -> Results:
     findings, estimates, survey = concluded.findings, concluded.estimates, concluded.survey
     names = steering.focus(session, campaign, last.number).names if last else {}
     kt = _kt_kj_mol(campaign)
-    imported = select(SegmentRow).filter_by(campaign_id=campaign.id, kind="imported", status="finished")
-    sources = {
-        row.number: row.source for row in session.scalars(imported.order_by(SegmentRow.number)) if row.source
-    }
+    imported = campaigns.finished_imports(campaign).order_by(SegmentRow.number)
+    sources = {row.number: row.source for row in session.scalars(imported) if row.source}
 
     def reported(found: FoundFrame, stem: str) -> dict[str, Any]:
         structure = campaign.system and f"{stem}.{frames.default_format(session, campaign)}"
@@ -106,21 +103,6 @@ def results(session: Session, campaign: CampaignRow) -> Results:
         profiles=estimates.profiles,
         markov_model=findings.estimates and findings.estimates.markov_model,
     )
-
-
-def history(session: Session, campaign: CampaignRow) -> list[tuple[float, Estimates]]:
-    """The estimates for today's states as they stood, by simulated time, from the method that gives them now."""
-    concluded = conclusions.of(session, campaign)
-    if concluded.survey and concluded.by_walkers:
-        return concluded.survey.history
-    query = select(RoundRow).filter_by(campaign_id=campaign.id, model_version=campaign.model_version)
-    query = query.where(RoundRow.finished_at.is_not(None)).order_by(RoundRow.number.desc())
-    found = [
-        (row.simulated_ps, rounds.findings(row))
-        for row in session.scalars(query.limit(conclusions.EARLIER_ROUNDS))
-    ]
-    alike = takewhile(lambda each: len(each[1].states) == len(concluded.findings.states), found)
-    return [(time_ps, findings.estimates) for time_ps, findings in alike if findings.estimates][::-1]
 
 
 def _transition_state(

@@ -10,10 +10,8 @@ from tsdar.features import FeatureSet
 from tsdar.regions import Course
 from tsdar.spec import ModelSpec
 from tsdar.steering_spec import Steering
-from tsdar_server.db import blobs
+from tsdar_server import systems
 from tsdar_server.db.tables import CampaignRow
-from tsdar_worker.messages import PREPARED_BLOB
-from tsdar_worker.prepared import PreparedSystem
 
 
 def course_of(campaign: CampaignRow) -> Course | None:
@@ -26,14 +24,14 @@ def course_of(campaign: CampaignRow) -> Course | None:
     if campaign.system.status != "ready":
         return None
     request = campaign.spec["model"]["features"]
-    cached = _slot(json.dumps([campaign.id, campaign.system.id, request, table]))
+    cached = _course_slot(json.dumps([campaign.id, campaign.system.id, request, table]))
     if not cached:
         from tsdar_worker.course import set_course
         from tsdar_worker.tasks.featurise import features_for
 
         session = object_session(campaign.system)
         assert session is not None
-        system = PreparedSystem.unpack(blobs.get(session, campaign.system.id, PREPARED_BLOB))
+        system = systems.prepared(session, campaign.system.id)
         if campaign.features and campaign.features["request"] == request:
             features = FeatureSet.model_validate(campaign.features["definition"])
         else:
@@ -43,5 +41,5 @@ def course_of(campaign: CampaignRow) -> Course | None:
 
 
 @lru_cache(maxsize=32)
-def _slot(key: str) -> list[Course]:
+def _course_slot(key: str) -> list[Course]:
     return []

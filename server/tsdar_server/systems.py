@@ -17,16 +17,15 @@ from tsdar_server.db import blobs
 from tsdar_server.db.database import Database
 from tsdar_server.db.tables import SystemRow, TaskRow, new_id
 from tsdar_server.errors import NotFound
-from tsdar_worker.messages import PREPARED_BLOB, Failure, InputFile, PrepareOrder
+from tsdar_worker.messages import PREPARED_BLOB, Failure, PrepareOrder
 from tsdar_worker.prepared import PreparedSystem, Topology
 from tsdar_worker.traits import traits_of
 
 MAX_NAME_BYTES = 255
 
 
-def submit(
-    database: Database, files: Sequence[tuple[str, BinaryIO]], spec: SystemSpec, topology_only: bool
-) -> SystemRow:
+def store_files(database: Database, files: Sequence[tuple[str, BinaryIO]], spec: SystemSpec) -> SystemRow:
+    """The system that they make, which exists only once it is submitted."""
     names = checked_names([name for name, _ in files])
     if spec.model and names:
         raise InputError("A model potential takes no files. Give either system.model or files.")
@@ -35,14 +34,15 @@ def submit(
             "No files were given. Give the system's files, or name a model potential in system.model."
         )
     system_id = new_id()
-    digests = {
-        name: blobs.put_file(database, system_id, f"file-{index}", file)
-        for index, (name, (_, file)) in enumerate(zip(names, files, strict=True))
-    }
-    with database.write() as session:
-        system = SystemRow(id=system_id, spec=spec.model_dump(mode="json"), files=digests)
-        session.add(TaskRow(kind="prepare", system=system, details={"topology_only": topology_only}))
-    return system
+    digests = blobs.put_uploads(database, system_id, [file for _, file in files])
+    return SystemRow(
+        id=system_id, spec=spec.model_dump(mode="json"), files=dict(zip(names, digests, strict=True))
+    )
+
+
+def submit(session: Session, system: SystemRow, topology_only: bool) -> None:
+    session.add(TaskRow(kind="prepare", system=system, details={"topology_only": topology_only}))
+    session.flush()
 
 
 def checked_names(given: Sequence[str]) -> list[str]:
@@ -79,15 +79,25 @@ def _read_traits(text: str) -> SystemTraits:
     return SystemTraits.model_validate(json.loads(text))
 
 
+def molecular_id(system: SystemRow | None) -> str | None:
+    """None for a model potential, and for no system at all."""
+    return system.id if system and not system.spec["model"] else None
+
+
+def prepared(session: Session, system_id: str) -> PreparedSystem:
+    return PreparedSystem.unpack(blobs.get(session, system_id, PREPARED_BLOB))
+
+
 def topology(session: Session, system_id: str) -> Topology:
     cached = _topology_slot(system_id)
     if not cached:
-        cached.append(PreparedSystem.unpack(blobs.get(session, system_id, PREPARED_BLOB)).topology)
+        cached.append(prepared(session, system_id).topology)
     return cached[0]
 
 
 @lru_cache(maxsize=4)
 def _topology_slot(system_id: str) -> list[Topology]:
+    """A place to keep it, since the session that reads it must not be part of the key."""
     return []
 
 
@@ -96,7 +106,7 @@ def check_features(session: Session, system: SystemRow | None, features: Feature
     if system is not None and system.status == "ready" and features != "auto":
         from tsdar_worker.tasks.featurise import features_for
 
-        features_for(PreparedSystem.unpack(blobs.get(session, system.id, PREPARED_BLOB)), features)
+        features_for(prepared(session, system.id), features)
 
 
 def describe(system: SystemRow) -> schemas.System:
@@ -121,7 +131,7 @@ def order(session: Session, task: TaskRow, system: SystemRow) -> PrepareOrder:
         system_id=system.id,
         spec=SystemSpec.read(system.spec),
         topology_only=task.details["topology_only"],
-        files=[InputFile(name=name, blob=f"file-{index}") for index, name in enumerate(system.files)],
+        files=blobs.uploads(system.files),
     )
 
 

@@ -32,6 +32,7 @@ from tsdar_server.api.results import get_surface
 from tsdar_server.db import blobs
 from tsdar_server.db.database import Database
 from tsdar_server.db.tables import CampaignRow, RoundRow, SegmentRow
+from tsdar_server.errors import NotFound
 from tsdar_server.report import report
 from tsdar_server.results import results
 from tsdar_server.views import campaign as campaign_views
@@ -227,6 +228,12 @@ def test_every_estimate_is_drawn_on_a_phone_and_names_stay_text(stored, reading,
         )
         page.click("#inspector .close")
         expect(page.locator("#inspector")).to_be_hidden()
+
+
+def test_the_report_of_a_campaign_that_is_deleted_meanwhile_ends(stored, monkeypatch):
+    monkeypatch.setattr(frames.pieces, "packed_features", lambda *_: iter([]))
+    with pytest.raises(NotFound):
+        report(*stored)
 
 
 def test_a_campaign_that_failed_before_any_round_says_why(stored, reading):

@@ -24,9 +24,10 @@ class InProcess:
     def __init__(self, url, settings, files=(), slots=2):
         self.database, self.frontiers, self.slots, self.id = Database(url), Frontiers(), slots, None
         parts = [(Path(path).name, io.BytesIO(Path(path).read_bytes())) for path in files]
-        self.system_id = systems.submit(
-            self.database, parts, SystemSpec.read(settings), topology_only=False
-        ).id
+        system = systems.store_files(self.database, parts, SystemSpec.read(settings))
+        with self.database.write() as session:
+            systems.submit(session, system, topology_only=False)
+        self.system_id = system.id
         with self.database.read() as session:
             preparing = session.scalars(select(TaskRow).filter_by(system_id=self.system_id)).one()
         self.run(preparing)

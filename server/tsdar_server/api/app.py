@@ -65,7 +65,6 @@ def create_app(controller: Controller, tokens: Tokens) -> FastAPI:
         api.include_router(feature.router)
     app.include_router(api)
     app.include_router(metrics.router, **guarded)
-    for page in (health, dashboard):
+    for page in (health, dashboard, docs):
         app.include_router(page.router)
-    docs.install(app)
     return app

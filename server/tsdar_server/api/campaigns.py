@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable, Callable
 from fastapi import APIRouter, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import EventSourceResponse, ServerSentEvent
-from sqlalchemy import Select, select
+from sqlalchemy import select
 
 from tsdar.schemas import Campaign, CampaignChange, Id, NewCampaign, Page, Round, Segment
 from tsdar_server import campaigns, progress, systems
@@ -76,13 +76,13 @@ def delete_campaign(campaign_id: Id, controller: Running) -> None:
 
 @router.get("/{campaign_id}/rounds")
 def list_rounds(campaign: FoundCampaign, session: Reading, paging: Paging) -> Page[Round]:
-    query = _finished_rounds(campaign)
+    query = campaigns.finished_rounds(campaign)
     return paging.page(session, query, RoundRow.number, lambda row: progress.describe_round(campaign, row))
 
 
 @router.get("/{campaign_id}/rounds/{number}")
 def get_round(campaign: FoundCampaign, number: Index, session: Reading) -> Round:
-    if (row := session.scalar(_finished_rounds(campaign).filter_by(number=number))) is None:
+    if (row := session.scalar(campaigns.finished_rounds(campaign).filter_by(number=number))) is None:
         raise NotFound(f"The campaign has no finished round {number}.")
     return progress.describe_round(campaign, row)
 
@@ -103,8 +103,9 @@ async def watch_campaign(
         with controller.database.read() as session:
             if (campaign := session.get(CampaignRow, found.id)) is None:
                 return [], None
-            rows = _finished_rounds(campaign).where(RoundRow.number > after_round).order_by(RoundRow.number)
-            rounds = [progress.describe_round(campaign, row) for row in session.scalars(rows)]
+            later = campaigns.finished_rounds(campaign).where(RoundRow.number > after_round)
+            rows = session.scalars(later.order_by(RoundRow.number))
+            rounds = [progress.describe_round(campaign, row) for row in rows]
             return rounds, progress.describe_campaign(session, campaign, controller)
 
     seen, token = 0, bearer_token(request.headers)
@@ -121,10 +122,6 @@ async def watch_campaign(
             await asyncio.sleep(EVENT_INTERVAL_S / 5)
             if request.app.state.closing:
                 return
-
-
-def _finished_rounds(campaign: CampaignRow) -> Select:
-    return select(RoundRow).filter_by(campaign_id=campaign.id).where(RoundRow.finished_at.is_not(None))
 
 
 def _apply(controller: Controller, campaign_id: str, change: Callable[[CampaignRow], None]) -> Campaign:

@@ -1,13 +1,10 @@
 """The API reference, with nothing loaded from elsewhere."""
 
-from functools import cache
 from importlib.resources import files
-from typing import Any, Literal
+from typing import Literal
 
-from fastapi import APIRouter, FastAPI, Response
+from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
-
-from tsdar_server.api import examples
 
 # Addresses are relative, so that the page works behind a proxy that adds a prefix.
 PAGE = """<!doctype html>
@@ -39,14 +36,3 @@ async def get_page() -> str:
 def get_file(name: Literal["start.js", "swagger-ui-bundle.js", "swagger-ui.css"]) -> Response:
     content = START if name == "start.js" else (files("fastapi_offline") / "static" / name).read_bytes()
     return Response(content, media_type="text/css" if name.endswith(".css") else "text/javascript")
-
-
-def install(app: FastAPI) -> None:
-    app.include_router(router)
-    plain = app.openapi
-
-    @cache
-    def with_examples() -> dict[str, Any]:
-        return examples.added_to(plain())
-
-    app.openapi = with_examples  # type: ignore[method-assign]

@@ -123,8 +123,7 @@ class RequestRecorder:
         caller = scope.get("state", {}).get("caller")
         if caller and caller.role != "worker" and scope["method"] not in ("GET", "HEAD"):
             fields = {"caller": caller.name, "route": route, "status": status, "seconds": round(seconds, 4)}
-            subject = (
-                scope.get("path_params", {}) if status < 400 else {}
-            )  # only then is it the name of something
+            # A refused request's path may hold any text.
+            subject = scope.get("path_params", {}) if status < 400 else {}
             asked = " ".join([route, *subject.values()])
             logger.info("%s asked for %s: %d", caller.name, asked, status, extra=fields | subject)

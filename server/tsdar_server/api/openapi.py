@@ -1,14 +1,18 @@
-"""The OpenAPI document, in the terms that most tools read."""
+"""The OpenAPI document, with examples, and in the terms that most tools read."""
 
 from typing import Any
 
 from fastapi import FastAPI
 
+from tsdar_server.api import examples
+
 
 class DescribedApi(FastAPI):
     def openapi(self) -> dict[str, Any]:
         if self.openapi_schema is None:
-            _simplify_tuples(super().openapi())
+            document = examples.added_to(super().openapi())
+            _simplify_tuples(document)
+            self.openapi_schema = document
         return super().openapi()
 
 

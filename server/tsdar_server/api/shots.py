@@ -37,9 +37,8 @@ def ask_for_shots(
         if campaign.status != "paused":
             converged = campaign.stop_reason == "converged"
             campaigns.resume(campaign)
-            campaign.stop_reason = (
-                "converged" if converged else None
-            )  # or the rest of the budget would start too
+            if converged:  # or the rest of the budget would start too
+                campaign.stop_reason = "converged"
         shots.launch_asked(session, campaign, survey, (segment, frame), body.count)
         surveys.save(session, campaign, survey)
         return once.remember(session, _describe(survey, (segment, frame)))

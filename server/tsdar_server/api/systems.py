@@ -34,8 +34,9 @@ def submit_system(
     except (ValueError, RecursionError) as error:
         raise InputError(f"settings is not valid JSON: {error}") from None
     uploads = [(file.filename or "", file.file) for file in form.files]
-    system = systems.submit(controller.database, uploads, SystemSpec.read(table), form.topology_only)
+    system = systems.store_files(controller.database, uploads, SystemSpec.read(table))
     with changing(controller) as session:
+        systems.submit(session, system, form.topology_only)
         return once.remember(session, systems.describe(system))
 
 

@@ -13,7 +13,6 @@ from tsdar_server.api.retries import Once
 from tsdar_server.db import blobs
 from tsdar_server.db.tables import new_id
 from tsdar_server.loop import imports
-from tsdar_worker.messages import InputFile
 
 router = APIRouter(prefix="/campaigns/{campaign_id}", tags=["trajectories"])
 
@@ -39,9 +38,8 @@ def import_trajectories(
         imports.check(session, campaign, upload)
 
     task_id = new_id()
-    files = [InputFile(name=name, blob=f"file-{index}") for index, name in enumerate(names)]
-    for index, file in enumerate(upload.files):
-        blobs.put_file(controller.database, task_id, f"file-{index}", file.file)
+    blobs.put_uploads(controller.database, task_id, [file.file for file in upload.files])
     with changing(controller) as session:
-        segments = imports.request(session, campaigns.find(session, campaign_id), task_id, files, upload)
+        campaign = campaigns.find(session, campaign_id)
+        segments = imports.request(session, campaign, task_id, blobs.uploads(names), upload)
         return once.remember(session, Page(items=[progress.describe_segment(row) for row in segments]))

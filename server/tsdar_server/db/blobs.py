@@ -1,7 +1,7 @@
 """Files and records of any size, stored in parts."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import BinaryIO
 
@@ -10,8 +10,10 @@ from sqlalchemy.orm import Session
 
 from tsdar_server.db.database import Database
 from tsdar_server.db.tables import BlobRow, CampaignRow, SystemRow, TaskRow
+from tsdar_worker.messages import InputFile
 
 PART_BYTES = 8 * 2**20
+_UPLOAD = "file-{}"
 
 # Built once, since building a statement costs more than running it.
 _PART = select(BlobRow.data).filter_by(
@@ -35,6 +37,16 @@ def put_file(database: Database, owner: str, name: str, file: BinaryIO) -> str:
         with database.write() as session:
             session.add(BlobRow(owner=owner, name=name, part=part, data=data))
     return digest.hexdigest()
+
+
+def put_uploads(database: Database, owner: str, files: Iterable[BinaryIO]) -> list[str]:
+    """Returns the SHA-256 of each."""
+    return [put_file(database, owner, _UPLOAD.format(index), file) for index, file in enumerate(files)]
+
+
+def uploads(names: Iterable[str]) -> list[InputFile]:
+    """Where a worker finds the files of these names, given in the order in which they were put."""
+    return [InputFile(name=name, blob=_UPLOAD.format(index)) for index, name in enumerate(names)]
 
 
 def parts(session: Session, owner: str, name: str) -> Iterator[bytes]:

@@ -9,18 +9,18 @@ from sqlalchemy.orm import Session
 from tsdar.mechanism import Mechanism
 from tsdar.mechanism_csv import as_csv
 from tsdar.results import Results, TransitionState
+from tsdar_server import systems
 from tsdar_server.db.tables import CampaignRow
 from tsdar_server.landscape import landscape
 from tsdar_server.loop.rounds import findings as findings_of
 from tsdar_server.mechanisms import mechanism
-from tsdar_server.results import history as estimates_so_far
 from tsdar_server.results import results
 from tsdar_server.views import checks, embedding, history
 from tsdar_server.views.answer import Answer, answer
 from tsdar_server.views.figure import Figure
+from tsdar_server.views.history import estimates_so_far
 from tsdar_server.views.maps import Maps, maps
 from tsdar_server.views.mechanism import route_figures
-from tsdar_server.views.molecule import has_molecule
 from tsdar_server.views.network import network
 from tsdar_server.views.picks import Pick, picks
 from tsdar_server.views.points import points
@@ -90,7 +90,7 @@ def campaign_view(session: Session, campaign: CampaignRow, coordinates: Sequence
         id=campaign.id,
         results=found,
         error=campaign.error,
-        molecule=has_molecule(campaign),
+        molecule=systems.molecular_id(campaign.system) is not None,
         picks=picked,
         maps=drawn,
         model_figures=model_figures,

@@ -1,13 +1,15 @@
 """Discovery and convergence, round by round."""
 
-from sqlalchemy import select
+from itertools import takewhile
+
 from sqlalchemy.orm import Session
 
 from tsdar.estimates import Estimates
 from tsdar.results import Results
 from tsdar.schemas import Round
-from tsdar_server import progress
+from tsdar_server import campaigns, conclusions, progress
 from tsdar_server.db.tables import CampaignRow, RoundRow
+from tsdar_server.loop.rounds import findings as findings_of
 from tsdar_server.views.figure import TRANSITION, Figure, axis, colour, line, with_intervals
 from tsdar_server.views.wording import state_name, time_unit
 
@@ -17,8 +19,23 @@ MOST_ROUNDS = 60
 def shown_rounds(session: Session, campaign: CampaignRow, last: int) -> list[RoundRow]:
     """Finished rounds, evenly spaced back from the last."""
     numbers = range(last, 0, -(last // MOST_ROUNDS + 1))
-    query = select(RoundRow).filter_by(campaign_id=campaign.id).where(RoundRow.number.in_(numbers))
-    return list(session.scalars(query.where(RoundRow.finished_at.is_not(None)).order_by(RoundRow.number)))
+    query = campaigns.finished_rounds(campaign).where(RoundRow.number.in_(numbers))
+    return list(session.scalars(query.order_by(RoundRow.number)))
+
+
+def estimates_so_far(session: Session, campaign: CampaignRow) -> list[tuple[float, Estimates]]:
+    """The estimates for today's states as they stood, by simulated time, from the method that gives them now."""
+    concluded = conclusions.of(session, campaign)
+    if concluded.survey and concluded.by_walkers:
+        return concluded.survey.history
+    query = campaigns.finished_rounds(campaign).filter_by(model_version=campaign.model_version)
+    query = query.order_by(RoundRow.number.desc())
+    found = [
+        (row.simulated_ps, findings_of(row))
+        for row in session.scalars(query.limit(conclusions.EARLIER_ROUNDS))
+    ]
+    alike = takewhile(lambda each: len(each[1].states) == len(concluded.findings.states), found)
+    return [(time_ps, findings.estimates) for time_ps, findings in alike if findings.estimates][::-1]
 
 
 def discovery(campaign: CampaignRow, rows: list[RoundRow]) -> list[Figure]:

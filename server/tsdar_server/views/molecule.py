@@ -20,10 +20,6 @@ PDB_BYTES_PER_ATOM, FRAME_BYTES_PER_ATOM = 120, 8  # with its bonds; three int16
 STEP_NM = 0.001
 
 
-def has_molecule(campaign: CampaignRow) -> bool:
-    return campaign.system is not None and not campaign.system.spec["model"]
-
-
 def structures(session: Session, campaign: CampaignRow, wanted: Iterable[FrameId], room_bytes: int) -> Json:
     """As many of the frames, in order, as there is room for. Each is superposed on the first."""
     topology = frames.topology(session, campaign)

@@ -12,6 +12,7 @@ from tsdar.pieces import FrameId, Piece
 from tsdar.trained_model import Scores
 from tsdar_server.db import pieces
 from tsdar_server.db.tables import CampaignRow, PieceRow
+from tsdar_server.errors import NotFound
 from tsdar_server.landscape import Landscape
 from tsdar_server.views.picks import Pick
 
@@ -71,7 +72,9 @@ def _features_of(session: Session, campaign: CampaignRow, picks: list[Pick]) -> 
 
     found = {}
     while wanted:
-        for packed in pieces.packed_features(session, campaign.id, list(wanted)):
+        if not (batch := list(pieces.packed_features(session, campaign.id, list(wanted)))):
+            raise NotFound("The campaign has just been deleted.")
+        for packed in batch:
             piece = Piece.unpack(packed)
             for row in wanted.pop(piece.key):
                 found[row] = piece.features[picks[row].frame - piece.first_frame].copy()
