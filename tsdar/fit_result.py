@@ -7,6 +7,7 @@ import numpy as np
 from tsdar.calibration import Barrier
 from tsdar.errors import InputError
 from tsdar.lagged_data import Trajectories, check_whole_number
+from tsdar.markov_model import MarkovModel
 from tsdar.trained_model import Scores, TrainedModel
 
 DEFAULT_COUNT = 300
@@ -17,7 +18,7 @@ class FitResult:
     model: TrainedModel = field(repr=False)
     vamp2: float  # on held-out blocks of frames
     notes: list[str]  # what was chosen, and why
-    timescales: np.ndarray = field(repr=False)  # of the microstate model, in frames, slowest first
+    markov_model: MarkovModel = field(repr=False)  # of microstates, from which training started
     vamp2_curve: list[float] = field(repr=False)  # at the start and after each stage of training
     dispersion_curve: list[float] = field(repr=False)
     _data: Trajectories = field(repr=False)
@@ -32,6 +33,11 @@ class FitResult:
     @property
     def lag(self) -> int:
         return self.model.lag
+
+    @property
+    def timescales(self) -> np.ndarray:
+        """In frames, slowest first."""
+        return self.lag * self.markov_model.timescales
 
     @property
     def beta(self) -> float:

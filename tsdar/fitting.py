@@ -128,7 +128,7 @@ def _fit_states(
         model=model,
         vamp2=training.held_out_vamp2,
         notes=[*notes.training(training, plan), *notes.barriers(barriers, n_states)],
-        timescales=lag * kinetics.markov_model.timescales,
+        markov_model=kinetics.markov_model,
         vamp2_curve=[each.vamp2 for each in training.history],
         dispersion_curve=[each.dispersion for each in training.history],
         _data=data,
@@ -160,5 +160,4 @@ def _one_state(data: Trajectories, lag: int, kinetics: Kinetics, said: list[str]
     model = TrainedModel.one_state(data.n_features, lag)
     scores = score_embeddings(np.repeat(model.centres, len(data), axis=0), model.centres)
     bottoms = np.array([find_bottom(kinetics.projection.kinetic_map(kinetics.components))])
-    timescales = lag * kinetics.markov_model.timescales
-    return FitResult(model, 1.0, said, timescales, [], [], data, scores, bottoms, {})
+    return FitResult(model, 1.0, said, kinetics.markov_model, [], [], data, scores, bottoms, {})

@@ -9,12 +9,13 @@ import numpy as np
 from tsdar.errors import InputError
 from tsdar.fit_result import FitResult
 from tsdar.fitting import fit
+from tsdar.kinetics import has_barriers
 from tsdar.round_sample import Sample
 from tsdar.trained_model import TrainedModel
 
 # A state needs twice this gap in timescales to be found, so one on the border does not flicker.
 KEEPING_GAP = 2.0
-SLOW_LAGS = 10  # a state that lasts this long is kept even where frames on the walls fill its gap
+SLOW_LAGS = 10  # a state behind a barrier that lasts this long is kept, even where frames on the walls fill its gap
 HOLDING_LAGS = 5
 FEWEST_KNOWN_FRAMES = 20
 
@@ -60,8 +61,10 @@ def number_to_keep(result: FitResult, bottoms: np.ndarray, was_known: Callable[[
         return len(bottoms) + sum(was_known(state) < FEWEST_KNOWN_FRAMES for state in new)
     timescales = np.maximum(np.append(result.timescales, np.zeros(len(bottoms) + len(new))), result.lag / 2)
     for count in range(len(bottoms) + len(new), result.n_states, -1):
-        slow = min(KEEPING_GAP * max(timescales[count - 1], result.lag), SLOW_LAGS * result.lag)
-        if timescales[count - 2] >= slow:
+        if timescales[count - 2] >= KEEPING_GAP * max(timescales[count - 1], result.lag):
+            return count
+        # Diffusion along a basin can be slow too.
+        if timescales[count - 2] >= SLOW_LAGS * result.lag and has_barriers(result.markov_model, count):
             return count
     return result.n_states
 

@@ -74,10 +74,17 @@ def _frames_behind(model: MarkovModel, process: int) -> float:
 
 def _is_flat(model: MarkovModel, lag: int) -> bool:
     """Whether the slowest process is free diffusion, whose gap is just wide enough and whose middle is not empty."""
-    between = model.memberships(2).max(axis=1) < 0.75
-    return bool(
-        gaps(model, lag)[0] < 1.5 * MIN_GAP and model.populations[between].sum() > MOST_BETWEEN_STATES
-    )
+    return bool(gaps(model, lag)[0] < 1.5 * MIN_GAP and not has_barriers(model, 2))
+
+
+def has_barriers(model: MarkovModel, n_states: int) -> bool:
+    """Whether the middle between every two of so many states is thinly populated, as that of a basin is not."""
+    memberships = model.memberships(n_states)
+    *_, second, first = memberships.argsort(axis=1).T
+    middles = np.zeros((n_states, n_states))
+    np.add.at(middles, (first, second), model.populations * (memberships.max(axis=1) < 0.75))
+    states = np.bincount(first, model.populations, n_states)
+    return bool((middles + middles.T <= MOST_BETWEEN_STATES * (states + states[:, None])).all())
 
 
 def count_states(model: MarkovModel, lag: int, most: int = MAX_STATES) -> int:

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session, object_session
 
 from tsdar.errors import InputError
 from tsdar.features import FeatureSet
-from tsdar.plan import Schedule, plan_dynamics, plan_schedule
+from tsdar.plan import Schedule, SystemTraits, plan_dynamics, plan_schedule
 from tsdar.policies import find_policy
 from tsdar.schemas import CampaignChange
 from tsdar.spec import CampaignSpec, whole_multiple
@@ -77,11 +77,15 @@ def _read_spec(text: str) -> CampaignSpec:
 
 
 def schedule_of(campaign: CampaignRow) -> Schedule:
-    spec = spec_of(campaign)
+    assert campaign.system is not None
+    return _schedule(json.dumps(campaign.spec), json.dumps(campaign.system.traits), campaign.frame_interval_ps)
+
+
+@lru_cache(maxsize=256)
+def _schedule(spec_text: str, traits_text: str, frame_interval_ps: float | None) -> Schedule:
+    spec, traits = _read_spec(spec_text), SystemTraits.model_validate_json(traits_text)
     assert spec.sampling.budget
-    return plan_schedule(
-        spec, systems.traits(campaign.system), spec.sampling.budget, campaign.frame_interval_ps
-    )
+    return plan_schedule(spec, traits, spec.sampling.budget, frame_interval_ps)
 
 
 def features_of(campaign: CampaignRow) -> FeatureSet | None:

@@ -6,9 +6,12 @@ import pytest
 from tsdar.identity import holding_states, number_to_keep
 
 
-def first_fit(n_states, heirs, timescales):
+def first_fit(n_states, heirs, timescales, populations=(0.49, 0.02, 0.49)):
+    """Its slowest process leads through three microstates."""
+    memberships = np.array([[1, 0], [0.5, 0.5], [0, 1]])
+    markov_model = SimpleNamespace(populations=np.array(populations), memberships=lambda count: memberships)
     model = SimpleNamespace(score=lambda bottoms: SimpleNamespace(states=np.array(heirs)))
-    return SimpleNamespace(n_states=n_states, model=model, lag=1, timescales=np.array(timescales, float))
+    return SimpleNamespace(n_states=n_states, model=model, lag=1, timescales=np.array(timescales, float), markov_model=markov_model)
 
 
 @pytest.mark.parametrize(
@@ -17,6 +20,7 @@ def first_fit(n_states, heirs, timescales):
         (first_fit(1, [0, 0], [5000, 2]), 2),  # too small or unconnected to be counted afresh
         (first_fit(1, [0, 0], [9, 3]), 2),  # on the border of the gap that a new state needs
         (first_fit(1, [0, 0], [56, 37]), 2),  # slow, though something else is too
+        (first_fit(1, [0, 0], [56, 37], populations=(0.25, 0.5, 0.25)), 1),  # slow diffusion along one basin
         (first_fit(1, [0, 0], [4, 3]), 1),  # shown to be one basin
         (first_fit(2, [0, 0], [5000, 9, 3]), 3),  # a new state does not take an old one's place
         (first_fit(3, [0, 1], [5000, 20, 3]), 3),

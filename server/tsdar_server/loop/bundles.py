@@ -148,7 +148,9 @@ def _start_afresh(session: Session, campaign: CampaignRow, segments: Sequence[Se
 
 def retry_failures(session: Session, campaign: CampaignRow, task: TaskRow, frontiers: Frontiers) -> None:
     """Run each failed segment's seed again with a new random seed, unless failure has become the rule."""
-    if task.kind != "simulate" or not (failed := segments_of(session, task, status="failed")):
+    if task.kind != "simulate" or not campaign.failed_segments:
+        return
+    if not (failed := segments_of(session, task, status="failed")):
         return
     # A bundle whose process died is one failure, however many segments it held.
     crashed = task.status == "failed"

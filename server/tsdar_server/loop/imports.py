@@ -111,9 +111,8 @@ def abandon(session: Session, task: TaskRow, campaign: CampaignRow, failure: Fai
 
 def _original(session: Session, campaign: CampaignRow, segment: ImportedSegment) -> str | None:
     """The name of an earlier import of the same run."""
-    alike = select(SegmentRow.source).filter_by(
-        campaign_id=campaign.id, kind="imported", status="finished", frames=segment.frames
-    )
+    alike = campaigns.finished_imports(campaign).filter_by(frames=segment.frames)
+    alike = alike.with_only_columns(SegmentRow.source)
     for source in session.scalars(alike.order_by(SegmentRow.number)):
         if source and same_run(source["fingerprint"], segment.fingerprint):
             return source["file"]["name"]

@@ -11,7 +11,7 @@ from tsdar.findings import Analysis, Findings, TrainingSettings
 from tsdar.frontier import Frontier
 from tsdar.shares import Allowances, Shares
 from tsdar.trained_model import TrainedModel
-from tsdar_server import campaigns, systems
+from tsdar_server import campaigns, storage, systems
 from tsdar_server.db import blobs, pieces
 from tsdar_server.db.tables import CampaignRow, RoundRow, TaskRow
 from tsdar_server.loop import lineage, recall
@@ -97,7 +97,7 @@ def due(session: Session, campaign: CampaignRow, pace: Pace, frontier: Frontier 
         return False
     analysed = last.frames if last else 0
     gap = min(pace.frames_between_rounds(analysed), _sample_frames(campaign))
-    if ends_head_start(session, campaign):
+    if _ends_head_start(campaign, analysed):
         gap = 0
     elif frontier and _surprised(session, campaign, frontier):
         gap = min(gap, analysed * LEAST_GROWTH)
@@ -108,8 +108,11 @@ def due(session: Session, campaign: CampaignRow, pace: Pace, frontier: Frontier 
 
 def ends_head_start(session: Session, campaign: CampaignRow) -> bool:
     """Whether shots and flat walkers are waiting for the next round's chart."""
-    last = latest(session, campaign)
-    return (last.frames if last else 0) < allowances_of(campaign).head_start <= campaign.taken_frames
+    return _ends_head_start(campaign, campaign.taken_frames - unanalysed_frames(session, campaign))
+
+
+def _ends_head_start(campaign: CampaignRow, analysed_frames: int) -> bool:
+    return analysed_frames < allowances_of(campaign).head_start <= campaign.taken_frames
 
 
 def _surprised(session: Session, campaign: CampaignRow, frontier: Frontier) -> bool:
@@ -229,4 +232,4 @@ def _sample_frames(campaign: CampaignRow, recalling: bool = False) -> int:
 
 
 def _blob(number: int) -> str:
-    return f"analysis-{number}"
+    return f"{storage.ANALYSIS}{number}"

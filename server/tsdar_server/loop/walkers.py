@@ -8,10 +8,10 @@ from tsdar.flat_walkers import TEAMS, WALKERS_PER_TEAM, Stint
 from tsdar.frontier import Frontier
 from tsdar.pieces import FrameId
 from tsdar.survey import MARGIN_SHOTS, ExamplePath, Survey
-from tsdar_server import campaigns, frames
+from tsdar_server import campaigns, frames, systems
 from tsdar_server.db import blobs, pieces
 from tsdar_server.db.tables import CampaignRow, SegmentRow, TaskRow
-from tsdar_server.loop import bundles, surveys
+from tsdar_server.loop import bundles, setup, surveys
 from tsdar_worker.probes import Experience, Team, Walked, WalkOrder
 
 ENSEMBLE = "ensemble"
@@ -19,6 +19,7 @@ MOST_TEAMS = 64
 MOVES_PER_WALKER = 10_000  # wanted before another team is worth its burn-in
 FEWEST_STINTS = 40  # in the share, so that the burn-in and the halves of the run can be cut out
 SCOUTING_LENGTH = 0.25  # of the usual stint
+FROM_STRUCTURES = 2  # walkers of each team
 EXAMPLE_PATHS = 5  # for each pair: the latest
 
 
@@ -77,8 +78,12 @@ def launch(
     return True
 
 
-def _starts(campaign: CampaignRow, survey: Survey, frontier: Frontier, team: int) -> list[FrameId]:
-    """From every state in turn, and from as many places in each as were explored, so that a slow motion shows."""
+def _starts(campaign: CampaignRow, survey: Survey, frontier: Frontier, team: int) -> list[FrameId | int]:
+    """From every state in turn, and from as many places in each as were explored, so that a slow motion shows.
+
+    Starting structures may differ in a way that the features hide, and sampling then keeps the line of only one.
+    So a few walkers start from those, which are given by their numbers.
+    """
     pool, chart = frontier.candidates, survey.chart
     assert pool is not None
     rng = np.random.default_rng([campaign.spec["sampling"]["random_seed"], team, 3])
@@ -86,17 +91,24 @@ def _starts(campaign: CampaignRow, survey: Survey, frontier: Frontier, team: int
     appeal = np.minimum(visits, np.quantile(visits, 0.75)) ** 2 * (
         1e-3 + (chart.cores(WIDE_CORE_LEVELS)[bins] >= 0)
     )
-    starts = []
+    starts: list[FrameId | int] = []
     for walker in range(team * WALKERS_PER_TEAM, (team + 1) * WALKERS_PER_TEAM):
         chances = (appeal + 1e-9) * (1e-12 + (chart.state_of_bin[bins] == walker % chart.n_states))
         starts.append(tuple(pool.ids[rng.choice(len(bins), p=chances / chances.sum())].tolist()))
+    if (structures := systems.traits(campaign.system).starting_structures) > 1:
+        starts[-FROM_STRUCTURES:] = [(team * FROM_STRUCTURES + k) % structures for k in range(FROM_STRUCTURES)]
     return starts
 
 
 def order(session: Session, task: TaskRow, campaign: CampaignRow) -> WalkOrder:
     details, segment = task.details, bundles.segments_of(session, task)[0]
     if starts := details["starts"]:
-        positions = [frames.stored_frame(session, campaign, *frame) for frame in starts]
+        positions = [
+            setup.starting_structure(session, campaign, start)
+            if isinstance(start, int)
+            else frames.stored_frame(session, campaign, *start)
+            for start in starts
+        ]
         team = Team(positions=positions, last_cores=[-1] * len(starts), passages=[0] * len(starts))
     else:
         team = Team.unpack(blobs.get(session, campaign.id, _team_blob(task)))

@@ -29,7 +29,7 @@ class Submission(BaseModel):
 def read_form(form: SubmissionForm) -> Submission:
     try:
         tables = tomllib.loads(form.campaign_file)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(
             f'The settings are not valid TOML: {error}. Quantities go in quotes: "10 ns".'
         ) from None
