@@ -30,14 +30,14 @@ lint: install  ## Run ruff, mypy and import-linter
 	$(BIN)/lint-imports
 
 format: install  ## Format the code
-	$(BIN)/ruff check --fix --quiet
+	$(BIN)/ruff check --fix-only --quiet
 	$(BIN)/ruff format
 
 benchmarks: install  ## List the long benchmarks, each with its command
 	@grep -h "^Usage: " benchmarks/*.py | cut -c8-
 
-bench: install  ## Measure a campaign's throughput and start-up, each beside its baseline
-	$(BIN)/python benchmarks/throughput.py
+bench: install  ## Measure every speed that has a target, beside its baseline (under 20 minutes)
+	$(BIN)/python -m benchmarks.speed
 
 constraints:  ## Record the versions in .venv as the tested ones
 	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt

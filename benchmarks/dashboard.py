@@ -18,7 +18,7 @@ from tests.server.browsing import chromium
 from tests.server.conftest import TOKEN, serving
 from tsdar_server.db.database import Database
 
-VISITS = 5
+VISITS = 3
 SEGMENTS = 100_000
 # When, after navigation began, the answer was on the page, and when the first map was drawn as well.
 TIMER = """
@@ -46,21 +46,21 @@ def measure(browser, folder, scratch):
             api.ok("POST", f"/campaigns/{campaign['id']}/pause")
         began = time.perf_counter()
         size = (scratch / "report.html").write_bytes(api.get(f"/campaigns/{campaign['id']}/report").content)
-        print(
-            f"{campaign['frames']:,} frames: a report of {size / 1e6:.1f} MB in {time.perf_counter() - began:.1f} s"
-        )
+        found = {
+            "frames": campaign["frames"],
+            "report, MB": size / 1e6,
+            "report, s": time.perf_counter() - began,
+        }
         pages = {
             "dashboard": f"{api.root}/?campaign={campaign['id']}",
             "report": (scratch / "report.html").as_uri(),
         }
-        usable = []
         for name, url in pages.items():
             answered, drawn = map(
                 statistics.median, zip(*(visit(browser, url) for _ in range(VISITS)), strict=True)
             )
-            print(f"  {name:9} the answer after {answered:.2f} s, the map after {drawn:.2f} s", flush=True)
-            usable.append(drawn)
-    return usable[0]
+            found |= {f"{name}'s answer, s": answered, f"{name}'s first map, s": drawn}
+    return found
 
 
 def small_and_large(scratch):
@@ -76,8 +76,9 @@ def main():
     parser.add_argument("folders", nargs="*", type=Path)
     with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
         folders = parser.parse_args().folders or small_and_large(Path(scratch))
-        times = [measure(browser, folder, Path(scratch)) for folder in folders]
-    print(f"The last campaign's page takes {times[-1] / times[0]:.2f} times as long as the first's.")
+        found = [measure(browser, folder, Path(scratch)) for folder in folders]
+    for name in found[0]:
+        print(f"{name:28}", *(f"{each[name]:14,.2f}" for each in found))
 
 
 if __name__ == "__main__":

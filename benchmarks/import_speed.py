@@ -1,6 +1,6 @@
 """Import plus featurisation, against mdtraj's bare read and compute of the same features, by CPU time.
 
-python benchmarks/import_speed.py [--formats xtc dcd] [--systems peptide] [--repeats 3]
+Usage: python -m benchmarks.import_speed [--formats xtc dcd] [--systems peptide] [--repeats 3]
 """
 
 import argparse
@@ -12,8 +12,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-
-os.environ["OMP_NUM_THREADS"] = "1"
 
 import mdtraj
 import numpy as np

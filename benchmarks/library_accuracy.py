@@ -1,16 +1,16 @@
 """Exact committors of the top 300 frames of each transition state, over ten random seeds with fresh data.
 
-python benchmarks/library_accuracy.py [--baselines]
+Usage: python -m benchmarks.library_accuracy [--baselines]
 """
 
 import argparse
 import time
 from collections import defaultdict
 
-import library_cases as cases
 import numpy as np
 
 import tsdar
+from benchmarks import library_cases as cases
 
 SEEDS = range(10)
 

@@ -1,9 +1,5 @@
 """Data with known answers for the library's benchmarks, and the yardsticks that they share."""
 
-import os
-
-os.environ["OMP_NUM_THREADS"] = "1"
-
 from functools import cache
 from pathlib import Path
 

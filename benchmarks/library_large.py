@@ -1,6 +1,6 @@
 """A synthetic case of the paper's largest size: 300 trajectories of 2,400 frames × 684 features, lag 400.
 
-python benchmarks/library_large.py [--seeds 10]        needs 3 GB of memory
+Usage: python -m benchmarks.library_large [--seeds 10]        needs 3 GB of memory
 """
 
 import argparse

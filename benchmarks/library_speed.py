@@ -1,6 +1,6 @@
 """CPU seconds on one thread: tsdar.fit against its peers, and an epoch through the tutorial's classes.
 
-python benchmarks/library_speed.py [fit] [epoch] [--seeds 10] [--peers NAME...]
+Usage: python -m benchmarks.library_speed [fit] [epoch] [--seeds 10] [--peers NAME...]
 
 The TS-DAR of adaptivepy-sampling is timed if it can be imported.
 """
@@ -8,11 +8,11 @@ The TS-DAR of adaptivepy-sampling is timed if it can be imported.
 import argparse
 import contextlib
 import importlib.util
+import sys
 import time
 from collections import defaultdict
 from unittest import mock
 
-import library_cases as cases
 import numpy as np
 import torch
 from deeptime.decomposition.deep import VAMPNet
@@ -22,6 +22,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data import DataLoader, random_split
 
 import tsdar
+from benchmarks import library_cases as cases
 from tsdar.dataprocessing import Preprocessing
 from tsdar.model import TSDAR, TSDARLayer
 
@@ -113,14 +114,16 @@ if importlib.util.find_spec("adaptivepy"):
     PEERS["adaptivepy"] = adaptivepy_tsdar
 
 
-def time_fits(n_seeds: int, names: list[str]) -> None:
+def time_fits(n_seeds: int, names: list[str]) -> tuple[list[float], dict[str, list[float]]]:
+    """The seconds of each fit, and how many times as long each peer took."""
     peers = {name: PEERS[name] for name in names}
     ratios: dict[str, list[float]] = defaultdict(list)
+    own_seconds = []
     for seed in range(n_seeds):
         trajectories = list(cases.positions("muller", seed))
         start = time.process_time()
         result = tsdar.fit(trajectories, lag=1, n_states=3, random_seed=seed)
-        seconds = time.process_time() - start
+        own_seconds.append(seconds := time.process_time() - start)
         score = cases.score_on_test_set(result.model.softmax_outputs)
         line = f"seed {seed}: tsdar {seconds:.1f} s to {score:.4f}"
         for name, train in peers.items():
@@ -129,12 +132,11 @@ def time_fits(n_seeds: int, names: list[str]) -> None:
             ratios[f"{name}, to the same score"].append(race.seconds / seconds)
             ratios[f"{name}, to within {NEARLY} of it"].append(race.nearly_seconds / seconds)
             line += f"; {name} {race.seconds:.1f} s to {race.score:.4f}"
-        print(line, flush=True)
-    for name, each in ratios.items():
-        print(f"{name}: median {np.median(each):.1f}× as long (from {min(each):.1f} to {max(each):.1f})")
+        print(line, file=sys.stderr)
+    return own_seconds, ratios
 
 
-def time_epochs(n_epochs: int = 10) -> None:
+def time_epochs(n_epochs: int = 10) -> float:
     """The tutorial's shapes and settings, with dispersion in every epoch."""
     xy = np.concatenate([cases.positions("muller", index) for index in range(3)])[:25]
     data = list(cases.hidden_in_noise(xy, np.random.default_rng(0), 28))
@@ -144,8 +146,7 @@ def time_epochs(n_epochs: int = 10) -> None:
     start = time.process_time()
     loaders = DataLoader(training, batch_size=1000, shuffle=True), DataLoader(held_out, len(held_out))
     estimator.fit(loaders[0], n_epochs, validation_loader=loaders[1])
-    seconds = (time.process_time() - start) / n_epochs
-    print(f"{seconds:.2f} s per epoch, set-up included, to VAMP-2 {estimator.validation_vamp[-1]:.3f}")
+    return (time.process_time() - start) / n_epochs
 
 
 if __name__ == "__main__":
@@ -155,6 +156,7 @@ if __name__ == "__main__":
     parser.add_argument("--peers", nargs="+", choices=list(PEERS), default=list(PEERS))
     arguments = parser.parse_args()
     if "fit" in arguments.parts:
-        time_fits(arguments.seeds, arguments.peers)
+        for name, each in time_fits(arguments.seeds, arguments.peers)[1].items():
+            print(f"{name}: median {np.median(each):.1f}× as long (from {min(each):.1f} to {max(each):.1f})")
     if "epoch" in arguments.parts:
-        time_epochs()
+        print(f"{time_epochs():.2f} s per epoch, set-up included")

@@ -1,15 +1,12 @@
 """The mechanism's work on a frame, and an export's on a structure, beside mdtraj and OpenMM, by CPU time.
 
-python benchmarks/mechanism_speed.py
+Usage: python -m benchmarks.mechanism_speed
 """
 
 import io
-import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-
-os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import mdtraj
 import numpy as np
@@ -34,7 +31,8 @@ def milliseconds(work: Callable[[], object]) -> float:
     return 1000 * (time.process_time() - began) / calls
 
 
-def main() -> None:
+def measure() -> dict[str, tuple[float, float]]:
+    """Milliseconds with tsdar and without, on one frame of villin with itself."""
     solvated = app.PDBFile(str(VILLIN))
     everything = Topology.from_openmm(solvated.topology, np.arange(solvated.topology.getNumAtoms()))
     all_xyz = solvated.getPositions(asNumpy=True).value_in_unit(unit.nanometer)
@@ -69,11 +67,9 @@ def main() -> None:
             lambda: app.PDBFile.writeFile(solvated.topology, 10 * all_xyz, io.StringIO()),
         ),
     }
-    print(f"Villin, {len(atoms)} atoms, with itself; one frame at a time.")
-    for name, (ours, theirs) in cases.items():
-        own_ms, other_ms = milliseconds(ours), milliseconds(theirs)
-        print(f"{name}: {own_ms:.2f} ms against {other_ms:.2f} ms, {other_ms / own_ms:.1f} times as fast")
+    return {name: (milliseconds(ours), milliseconds(theirs)) for name, (ours, theirs) in cases.items()}
 
 
 if __name__ == "__main__":
-    main()
+    for name, (own_ms, other_ms) in measure().items():
+        print(f"{name}: {own_ms:.2f} ms against {other_ms:.2f} ms, {other_ms / own_ms:.1f} times as fast")

@@ -1,6 +1,6 @@
 """A campaign's ns/day beside plain OpenMM's on the same machine, and how soon the command starts.
 
-Usage: python benchmarks/throughput.py [vacuum] [solvated] [--solvated-input FOLDER]
+Usage: python -m benchmarks.throughput [sampling] [demo] [solvated] [--solvated-input FOLDER]
 """
 
 import argparse
@@ -15,11 +15,13 @@ import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 import openmm
 from dask.system import CPU_COUNT
 from openmm import app
 
+from benchmarks import USERS_ENVIRONMENT
 from tsdar_server.cli.inputs import read_inputs
 from tsdar_worker import xtc
 from tsdar_worker.engine import STEPS_PER_VOLUME_MOVE
@@ -28,7 +30,7 @@ from tsdar_worker.systems.prepare import prepare_system
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "alanine-dipeptide"
 TSDAR = Path(sys.executable).with_name("tsdar")
-BASELINE_S = 15
+BASELINE_S = 10
 
 
 def plain_script(prepared, start, platform=None, barrier=None):
@@ -70,9 +72,8 @@ def bare_steps_in_every_slot(prepared, start):
 def campaign(given, budget, out):
     """ns/day from the first segment's start to the end of the last analysis, and the seconds before that."""
     launched = time.time()
-    subprocess.run(
-        [TSDAR, "run", given, "--out", out, "--budget", budget], check=True, stdout=subprocess.DEVNULL
-    )
+    command = [TSDAR, "run", given, "--out", out, "--budget", budget, "--random-seed", "110"]
+    subprocess.run(command, check=True, capture_output=True, env=USERS_ENVIRONMENT)
     with closing(sqlite3.connect(out / "tsdar.db")) as database:
         [(first,)] = database.execute("SELECT min(finished_at - seconds) FROM tasks WHERE kind = 'simulate'")
         [(last,)] = database.execute("SELECT max(finished_at) FROM tasks")
@@ -90,6 +91,27 @@ def middle_frame(out):
     return Snapshot(positions=xyz[0].astype(float), box=None if boxes is None else boxes[0].astype(float))
 
 
+class Throughput(NamedTuple):
+    """In ns/day."""
+
+    atoms: int
+    campaign: float
+    plain_script: float
+    bare_steps: float
+    start_s: float
+
+
+def measure(name, scratch, solvated_input=None):
+    """`sampling` only explores and refines, `demo` measures too, and `solvated` is too brief to."""
+    if name == "sampling":
+        given = shutil.copytree(EXAMPLE, scratch / "sampling-input") / "campaign.toml"
+        given.write_text(given.read_text("utf-8") + "shares = {measure = 0}\n", "utf-8")
+        return compare(name, given, "10 ns", scratch)
+    if name == "demo":
+        return compare(name, EXAMPLE / "campaign.toml", "50 ns", scratch)
+    return compare(name, solvated_input or EXAMPLE / "alanine-dipeptide.pdb", "60 ps", scratch)
+
+
 def compare(name, given, budget, scratch):
     inputs = read_inputs([given], {})
     (folder := scratch / f"{name}-files").mkdir()
@@ -99,13 +121,7 @@ def compare(name, given, budget, scratch):
     ours, start_s = campaign(given, budget, scratch / name)
     start = middle_frame(scratch / name)
     plain, bare = in_fresh_processes(1, prepared, start, None), bare_steps_in_every_slot(prepared, start)
-    print(f"{name}: {len(prepared.topology.atoms):,} atoms, {budget}, {CPU_COUNT} slots")
-    print(f"  campaign                {ours:10,.1f} ns/day; first segment after {start_s:.1f} s")
-    print(f"  plain OpenMM script     {plain:10,.1f} ns/day; the campaign is {ours / plain:.2f} times that")
-    print(
-        f"  bare steps in all slots {bare:10,.1f} ns/day; the campaign is {ours / bare:.1%} of that",
-        flush=True,
-    )
+    return Throughput(len(prepared.topology.atoms), ours, plain, bare, start_s)
 
 
 def help_seconds():
@@ -119,22 +135,22 @@ def help_seconds():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=["vacuum", "solvated"])
+    parser.add_argument("cases", nargs="*", default=["sampling", "demo", "solvated"])
     parser.add_argument("--solvated-input", type=Path, help="default: the example's molecule, in water")
     parser.add_argument("--keep", help="an empty folder to leave the campaigns in")
     options = parser.parse_args()
     print(f"tsdar --help: {help_seconds():.2f} s")
     with tempfile.TemporaryDirectory() as scratch:
-        scratch = options.keep or scratch
-        if "vacuum" in options.cases:
-            compare("vacuum", EXAMPLE / "campaign.toml", "50 ns", Path(scratch))
-        if "solvated" in options.cases:
-            compare(
-                "solvated",
-                options.solvated_input or EXAMPLE / "alanine-dipeptide.pdb",
-                "60 ps",
-                Path(scratch),
+        for name in options.cases:
+            found = measure(name, Path(options.keep or scratch), options.solvated_input)
+            print(
+                f"{name}: {found.atoms:,} atoms, {CPU_COUNT} slots; first segment after {found.start_s:.1f} s"
             )
+            for what in ("campaign", "plain_script", "bare_steps"):
+                speed = getattr(found, what)
+                print(
+                    f"  {what:13} {speed:10,.1f} ns/day; the campaign is {found.campaign / speed:.2f} of that"
+                )
 
 
 if __name__ == "__main__":

@@ -94,7 +94,8 @@ def _merges_measured_states(result: FitResult, earlier: Analysis, settings: Trai
 
 
 def _with_the_last_model(new: Iterable[Piece], sample: Sample, earlier: Analysis) -> Analysis:
-    frontier = _frontier(new, sample, earlier.frontier, earlier.frontier.saved_model, lag=1)
+    last = earlier.frontier
+    frontier = _frontier(new, sample, last, last.saved_model, last.model.lag if last.model else 1)
     said = "This round's training merged states that are being measured, so the last round's model was kept."
     notes = list(dict.fromkeys([said, *earlier.findings.notes]))
     findings = earlier.findings.model_copy(update={"notes": notes})

@@ -15,7 +15,9 @@ from tsdar.trained_model import TrainedModel
 
 # A state needs twice this gap in timescales to be found, so one on the border does not flicker.
 KEEPING_GAP = 2.0
-SLOW_LAGS = 10  # a state behind a barrier that lasts this long is kept, even where frames on the walls fill its gap
+SLOW_LAGS = (
+    10  # a state behind a barrier that lasts this long is kept, even where frames on the walls fill its gap
+)
 HOLDING_LAGS = 5
 FEWEST_KNOWN_FRAMES = 20
 

@@ -99,3 +99,7 @@ def format_time(time_ps: float) -> str:
         if time_ps >= size:
             return f"{time_ps / size:.4g} {unit}"
     return f"{time_ps * 1e3:.4g} fs" if 0 < time_ps < 0.01 else f"{time_ps:.4g} ps"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -78,7 +78,9 @@ def _read_spec(text: str) -> CampaignSpec:
 
 def schedule_of(campaign: CampaignRow) -> Schedule:
     assert campaign.system is not None
-    return _schedule(json.dumps(campaign.spec), json.dumps(campaign.system.traits), campaign.frame_interval_ps)
+    return _schedule(
+        json.dumps(campaign.spec), json.dumps(campaign.system.traits), campaign.frame_interval_ps
+    )
 
 
 @lru_cache(maxsize=256)

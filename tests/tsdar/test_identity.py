@@ -11,7 +11,13 @@ def first_fit(n_states, heirs, timescales, populations=(0.49, 0.02, 0.49)):
     memberships = np.array([[1, 0], [0.5, 0.5], [0, 1]])
     markov_model = SimpleNamespace(populations=np.array(populations), memberships=lambda count: memberships)
     model = SimpleNamespace(score=lambda bottoms: SimpleNamespace(states=np.array(heirs)))
-    return SimpleNamespace(n_states=n_states, model=model, lag=1, timescales=np.array(timescales, float), markov_model=markov_model)
+    return SimpleNamespace(
+        n_states=n_states,
+        model=model,
+        lag=1,
+        timescales=np.array(timescales, float),
+        markov_model=markov_model,
+    )
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,12 @@ from sqlalchemy import URL, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from tsdar.errors import InputError
+from tsdar.units import counted
 from tsdar_server.data_folder import sole_use_of
 from tsdar_server.db.copying import Copied, copy
 from tsdar_server.db.database import Database
 from tsdar_server.limits import DATABASE_FILE
 from tsdar_server.settings import DatabaseSettings
-from tsdar_server.views.wording import count
 
 
 def back_up(path: Path, only: Collection[str], options: Mapping[str, Any]) -> None:
@@ -102,4 +102,4 @@ def _url_of(file: Path) -> URL:
 
 
 def _summary(copied: Copied) -> str:
-    return f"{count(len(copied.campaigns), 'campaign')} and {count(len(copied.systems), 'system')}"
+    return f"{counted(len(copied.campaigns), 'campaign')} and {counted(len(copied.systems), 'system')}"

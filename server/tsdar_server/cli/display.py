@@ -10,8 +10,8 @@ from rich.live import Live
 from rich.text import Text
 
 from tsdar.schemas import Campaign
-from tsdar.units import format_time
-from tsdar_server.views.wording import count, speed
+from tsdar.units import counted, format_time
+from tsdar_server.views.wording import speed
 
 LOG_INTERVAL_S = 10
 
@@ -48,9 +48,9 @@ def progress_line(campaign: Campaign) -> str:
     if campaign.ns_per_day:
         parts.append(f"{speed(campaign.ns_per_day)} ns/day")
     if campaign.n_states:
-        parts.append(count(campaign.n_states, "state"))
+        parts.append(counted(campaign.n_states, "state"))
     if campaign.failed_segments:
-        parts.append(count(campaign.failed_segments, "failed segment"))
+        parts.append(counted(campaign.failed_segments, "failed segment"))
     if campaign.seconds_left:
         parts.append(f"{timedelta(seconds=round(min(campaign.seconds_left, 1e12)))} left")
     if trouble := campaign.stalled or campaign.delayed:

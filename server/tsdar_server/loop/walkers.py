@@ -96,7 +96,9 @@ def _starts(campaign: CampaignRow, survey: Survey, frontier: Frontier, team: int
         chances = (appeal + 1e-9) * (1e-12 + (chart.state_of_bin[bins] == walker % chart.n_states))
         starts.append(tuple(pool.ids[rng.choice(len(bins), p=chances / chances.sum())].tolist()))
     if (structures := systems.traits(campaign.system).starting_structures) > 1:
-        starts[-FROM_STRUCTURES:] = [(team * FROM_STRUCTURES + k) % structures for k in range(FROM_STRUCTURES)]
+        starts[-FROM_STRUCTURES:] = [
+            (team * FROM_STRUCTURES + k) % structures for k in range(FROM_STRUCTURES)
+        ]
     return starts
 
 

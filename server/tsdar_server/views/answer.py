@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from tsdar.results import Results, TransitionState
-from tsdar.units import format_time
-from tsdar_server.views.wording import between, count, duration, interval, percent, state_name
+from tsdar.units import counted, format_time
+from tsdar_server.views.wording import between, duration, interval, percent, state_name
 
 MOST_DESCRIBED = 4  # transition states; the tables have the rest
 
@@ -22,7 +22,7 @@ def answer(results: Results) -> Answer:
     if rest := barriers[MOST_DESCRIBED:]:
         verified = sum(any(frame.verified for frame in barrier.frames) for barrier in rest)
         findings.append(
-            f"Below: {count(len(rest), 'more transition state')}, {verified} with verified frames."
+            f"Below: {counted(len(rest), 'more transition state')}, {verified} with verified frames."
         )
     if len(results.states) > 1:
         findings += _measurements(results)
@@ -34,7 +34,7 @@ def _headline(results: Results) -> str:
     states, barriers = len(results.states), len(results.transition_states)
     so_far = "" if results.stop_reason else " so far"
     if states > 1:
-        found = count(barriers, "transition state") if barriers else "no transition state"
+        found = counted(barriers, "transition state") if barriers else "no transition state"
         return f"In {data}{so_far}, tsdar found {states} states and {found}."
     if states:
         return f"In {data}{so_far}, tsdar found one state: no barrier has been crossed."
@@ -49,9 +49,9 @@ def _verification(results: Results, barrier: TransitionState) -> str:
     subject = f"The transition state {between(results, barrier.between)}"
     frames, verified = len(barrier.frames), sum(frame.verified for frame in barrier.frames)
     if barrier.committor is None and not any(frame.committor for frame in barrier.frames):
-        return f"{subject} is not verified: no shots have tested its {count(frames, 'candidate frame')}."
+        return f"{subject} is not verified: no shots have tested its {counted(frames, 'candidate frame')}."
     mean = f"Its mean committor is {interval(barrier.committor)}." if barrier.committor else ""
-    singly = count(verified, "single frame")
+    singly = counted(verified, "single frame")
     if barrier.ensemble_verified:
         verdict = f"is verified as an ensemble, and in {singly if verified else 'no single frame'}"
     elif verified:

@@ -3,8 +3,9 @@
 import numpy as np
 
 from tsdar.results import MarkovChecks, Profile, Results, TransitionState
+from tsdar.units import counted
 from tsdar_server.views.figure import GREY, TRANSITION, Figure, axis, colour, line, plain, with_intervals
-from tsdar_server.views.wording import between, count, interval, state_name, time_unit
+from tsdar_server.views.wording import between, interval, state_name, time_unit
 
 
 def committors(results: Results, barrier: TransitionState) -> Figure:
@@ -23,7 +24,7 @@ def committors(results: Results, barrier: TransitionState) -> Figure:
         "bargap": 0.06,
         "shapes": [half | {"line": {"color": GREY, "dash": "dash", "width": 1.5}}],
     }
-    caption = f"Of the {count(sum(frames), 'frame')} tried. A true transition state gives one peak, at ½."
+    caption = f"Of the {counted(sum(frames), 'frame')} tried. A true transition state gives one peak, at ½."
     if barrier.committor_spread:
         caption += f" Their spread, less shot noise, is {interval(barrier.committor_spread)}."
     return Figure("Committors", caption, [bars], layout)

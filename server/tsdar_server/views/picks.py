@@ -10,8 +10,9 @@ from sqlalchemy.orm import Session
 
 from tsdar.lagged_data import evenly
 from tsdar.results import ReportedFrame, Results, State, TransitionFrame, TransitionState
+from tsdar.units import counted
 from tsdar_server.db.tables import CampaignRow, RoundRow, SegmentRow
-from tsdar_server.views.wording import between, count, interval, percent, state_name
+from tsdar_server.views.wording import between, interval, percent, state_name
 
 MOST_SEEDS, MOST_SEEDS_OF_A_ROUND, MOST_ROUNDS = 360, 60, 90
 MOST_FRAMES = 1000  # of all transition states together
@@ -73,7 +74,7 @@ def _transition_frame(
         facts["Committor"] = f"{interval(committor)} to {state_name(results, barrier.between[1])}"
         stray = [(committor.elsewhere, "reached a third state"), (committor.undecided, "reached none")]
         facts["Shots"] = ", ".join([f"{committor.shots:,}", *(f"{n:,} more {end}" for n, end in stray if n)])
-        shots = count(committor.shots, "shot")
+        shots = counted(committor.shots, "shot")
         why += (
             f"Its {shots} reached the two about equally often, which verifies it."
             if frame.verified

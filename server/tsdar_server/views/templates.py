@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import ByteSize
 from pydantic_core import to_json
 
-from tsdar.units import format_time
+from tsdar.units import counted, format_time
 from tsdar_server.views import assets, figure, wording
 
 
@@ -29,7 +29,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_function"] = as_json
-    environment.globals |= {"assets": assets, "say": wording, "colour": figure.colour}
+    environment.globals |= {"assets": assets, "say": wording, "counted": counted, "colour": figure.colour}
     environment.filters |= {
         "time": format_time,
         "bytes": lambda size: ByteSize(size).human_readable(True, " "),

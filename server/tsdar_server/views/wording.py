@@ -58,10 +58,6 @@ def rate(mfpt_ps: Estimate | None) -> str:
     return f"{mantissa} × 10{str(int(exponent)).translate(str.maketrans('-0123456789', '⁻⁰¹²³⁴⁵⁶⁷⁸⁹'))}"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def state_name(results: Results, state: int) -> str:
     name = results.states[state].name if state < len(results.states) else None
     return name or f"state {state}"

@@ -10,6 +10,7 @@ import openmm
 from openmm import unit
 
 from tsdar.errors import InputError
+from tsdar.units import counted
 from tsdar_worker.systems import boxes, environment, naming
 from tsdar_worker.systems.assembled import Assembled, make_whole
 from tsdar_worker.systems.coordinates import RESTARTS, STRUCTURES, Structure, read_structures
@@ -17,7 +18,7 @@ from tsdar_worker.systems.editing import remove_requested, tally, without
 from tsdar_worker.systems.forcefields import ForceField, choose_force_field, implicit_file
 from tsdar_worker.systems.inputs import Inputs, Kind, refusing
 from tsdar_worker.systems.repair import repair
-from tsdar_worker.systems.report import Report, counted, listed
+from tsdar_worker.systems.report import Report, listed
 from tsdar_worker.systems.solute import is_bulk_ion, is_water
 from tsdar_worker.systems.solvation import add_virtual_sites, solvate
 from tsdar_worker.systems.starts import distinct, fitted_to, in_order_of, prefer_states

@@ -12,11 +12,12 @@ from openmm.app.internal import amber_file_parser
 from openmm.app.internal.pdbstructure import PdbStructure
 
 from tsdar.errors import InputError
+from tsdar.units import counted
 from tsdar_worker.systems import boxes, naming
 from tsdar_worker.systems.bonds import complete_bonds
 from tsdar_worker.systems.inputs import InputFile, Kind
 from tsdar_worker.systems.limits import check_atom_count
-from tsdar_worker.systems.report import Report, counted
+from tsdar_worker.systems.report import Report
 from tsdar_worker.systems.safe_xml import parse_xml
 
 DEFAULT_MODELS = 5

@@ -7,12 +7,13 @@ from openmm import app
 from pdbfixer.pdbfixer import PDBFixer, substitutions
 
 from tsdar.errors import InputError
+from tsdar.units import counted
 from tsdar_worker.systems import boxes, chains, naming
 from tsdar_worker.systems.coordinates import Structure
 from tsdar_worker.systems.editing import edited
 from tsdar_worker.systems.forcefields import ForceField
 from tsdar_worker.systems.relaxation import relax
-from tsdar_worker.systems.report import Report, counted, listed
+from tsdar_worker.systems.report import Report, listed
 
 _ANY_PDB = "ATOM      1  O   HOH A   1       0.000   0.000   0.000\n"
 

@@ -6,12 +6,13 @@ import numpy as np
 import openmm
 from openmm import app
 
+from tsdar.units import counted
 from tsdar_worker.systems import chains, naming
 from tsdar_worker.systems.bonds import is_hydrogen
 from tsdar_worker.systems.coordinates import Structure
 from tsdar_worker.systems.editing import as_modeller, edited, without
 from tsdar_worker.systems.forcefields import ForceField
-from tsdar_worker.systems.report import Report, counted, listed
+from tsdar_worker.systems.report import Report, listed
 
 DEFAULT_PH = 7.0
 
