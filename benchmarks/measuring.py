@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from sqlalchemy import select
 
 from benchmarks.measuring_cases import CASES, Dipeptide
-from benchmarks.plain_shots import PSI, PlainShots, dihedral
+from benchmarks.policy_cases import dipeptide_shots
 from tests.support.in_process import InProcess
 from tsdar_server import campaigns, frames
 from tsdar_server.db.tables import CampaignRow
@@ -48,14 +48,18 @@ def run(case, random_seed, folder):
         }
         if isinstance(case, Dipeptide) and (ends := case.ends(found, bottoms)):
             verified = [
-                frames.stored_frame(session, campaign, frame.segment, frame.frame).positions
+                (frame.segment, frame.frame)
                 for barrier in found.transition_states
                 for frame in barrier.frames
                 if frame.verified and barrier.between == tuple(sorted(ends))
             ]
-            plain = PlainShots()
+            plain = dipeptide_shots()
             record["verified"] = [
-                (dihedral(each, PSI).item(), plain.committor(each, 100)) for each in verified
+                (
+                    np.degrees(np.arctan2(*lineage.features_of(session, campaign, frame)[2:])).item(),
+                    plain.committor(frames.stored_frame(session, campaign, *frame).positions, 100),
+                )
+                for frame in verified
             ]
     loop.database.close()
     return record

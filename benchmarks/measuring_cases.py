@@ -1,18 +1,15 @@
 """Systems for the measuring benchmark, each with its true answers."""
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 import openmm
 from openmm import app
 
+from benchmarks.policy_cases import DIPEPTIDE, VACUUM
 from tsdar.exact import ExactAnswers
 from tsdar.potentials import POTENTIALS
 from tsdar.units import GAS_CONSTANT
-
-DIPEPTIDE = Path(__file__).parents[1] / "examples/alanine-dipeptide/alanine-dipeptide.pdb"
-FORCE_FIELD = "amber14/protein.ff14SB.xml"
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,7 @@ class Dipeptide(Case):
     """The references are from umbrella-flattened runs and the reactive flux at φ = 0, each good to about 10%."""
 
     def system(self, folder):
-        return {"forcefield": [FORCE_FIELD], "solvent": "vacuum"}, [DIPEPTIDE]
+        return VACUUM, [DIPEPTIDE]
 
     def ends(self, results, bottoms):
         """The states nearest to C7eq and to C7ax, or None if the second was not found."""

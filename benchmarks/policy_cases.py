@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
 import openmm
 from openmm import app
 
+from benchmarks.plain_shots import PlainShots
 from tsdar.brownian import exact_committor
 from tsdar.features import Dihedrals
 from tsdar.potentials import MULLER
 
 ROOT = Path(__file__).parent.parent
+DIPEPTIDE = ROOT / "examples/alanine-dipeptide/alanine-dipeptide.pdb"
 VACUUM = {"forcefield": ["amber14/protein.ff14SB.xml"], "solvent": "vacuum"}
 KT = 2.494  # kJ/mol, at 300 K
 # After so many shots, a frame is dropped unless its committor reads within this of ½. The last is the verdict.
@@ -48,24 +50,25 @@ def muller(folder: Path) -> Case:
     )
 
 
-def alanine(folder: Path) -> Case:
-    path = ROOT / "examples/alanine-dipeptide/alanine-dipeptide.pdb"
-    topology = app.PDBFile(str(path)).topology
+def dipeptide_shots() -> PlainShots:
+    """With cores defined by φ."""
+    topology = app.PDBFile(str(DIPEPTIDE)).topology
     system = app.ForceField(*VACUUM["forcefield"]).createSystem(topology, constraints=app.HBonds)
     phi = _phi_angles(topology)
+    return PlainShots(system, lambda xyz: np.abs(phi(xyz) - [-112.5, 65]) < [57.5, 20])
 
-    def cores(xyz: Frames) -> np.ndarray:
-        return np.abs(phi(xyz) - [-112.5, 65]) < [57.5, 20]
 
+def alanine(folder: Path) -> Case:
+    shots, phi = dipeptide_shots(), _phi_angles(app.PDBFile(str(DIPEPTIDE)).topology)
     return Case(
         settings=VACUUM,
-        files=[path],
+        files=[DIPEPTIDE],
         tables={"sampling": {"budget": "40 ns", "segment_length": "10 ps", "frame_interval": "0.2 ps"}},
         random_seeds=5,
         longest_ps=6000,
-        cores=cores,
+        cores=shots.cores,
         near_barrier=lambda xyz: np.abs(phi(xyz)[:, 0]) < 15,
-        is_transition_state=_judge_by_shots(system, 1.0, cores, steps=15),
+        is_transition_state=_judge(shots),
     )
 
 
@@ -113,7 +116,7 @@ def thirty_dimensions(folder: Path) -> Case:
         longest_ps=6000,
         cores=cores,
         near_barrier=lambda xyz: np.abs(xyz[:, 3, 0]) < 0.06,
-        is_transition_state=_judge_by_shots(system, 10.0, cores, steps=20, timestep=0.01),
+        is_transition_state=_judge(PlainShots(system, cores, friction=10.0, timestep=0.01, steps=20)),
     )
 
 
@@ -149,35 +152,12 @@ def _phi_angles(topology: app.Topology) -> Callable[[Frames], np.ndarray]:
     return angles
 
 
-def _judge_by_shots(
-    system: openmm.System,
-    friction: float,
-    cores: Callable[[Frames], np.ndarray],
-    steps: int,
-    timestep: float = 0.002,
-) -> Callable[[np.ndarray], bool]:
-    """Plain OpenMM, with fresh velocities, until one of two cores is reached."""
-    rng = np.random.default_rng(0)
-
+def _judge(shots: PlainShots) -> Callable[[np.ndarray], bool]:
     def is_transition_state(positions: np.ndarray) -> bool:
-        integrator = openmm.LangevinMiddleIntegrator(300, friction, timestep)
-        integrator.setRandomNumberSeed(int(rng.integers(1, 2**31)))
-        context = openmm.Context(system, integrator, openmm.Platform.getPlatformByName("Reference"))
-
-        def shot() -> bool:
-            context.setPositions(positions.astype(float))
-            context.applyConstraints(1e-6)
-            context.setVelocitiesToTemperature(300, int(rng.integers(1, 2**31)))
-            while True:
-                integrator.step(steps)
-                reached = cores(context.getState(positions=True).getPositions(asNumpy=True)._value[None])[0]
-                if reached.any():
-                    return bool(reached[1])
-
-        outcomes: list[bool] = []
-        for shots, tolerance in SHOT_STAGES:
-            outcomes += [shot() for _ in range(shots - len(outcomes))]
-            if abs(np.mean(outcomes) - 0.5) > tolerance + 1e-9:
+        outcomes, seen = shots.outcomes(positions), []
+        for count, tolerance in SHOT_STAGES:
+            seen += islice(outcomes, count - len(seen))
+            if abs(np.mean(seen) - 0.5) > tolerance + 1e-9:
                 return False
         return True
 

@@ -61,11 +61,12 @@ class Controller:
         """Why no campaign can advance until someone acts. Kept here, since it may be the database that fails."""
         return self.database.outage.message or self._cluster_fault
 
-    def delay_of(self, campaign_id: str) -> str | None:
+    def delay_of(self, campaign_id: str, system_is_ready: bool) -> str | None:
         workers, assignments = self.workers, list(self.dispatcher.assignments.values())
         if not workers:
             return NO_SLOTS
-        held = [assignment.slot for assignment in assignments if assignment.task.campaign_id == campaign_id]
+        owner = campaign_id if system_is_ready else None  # preparing is no campaign's task
+        held = [assignment.slot for assignment in assignments if assignment.task.campaign_id == owner]
         if not held and len(assignments) >= len(workers):
             return "Every slot is busy with other work. It gets its share as they come free."
         for slot in filter(None, map(workers.get, held)):

@@ -107,7 +107,7 @@ def _delay(session: Session, campaign: CampaignRow, controller: Controller) -> s
     if retried := session.execute(query.where(TaskRow.error.is_not(None)).limit(1)).first():
         message = retried.error.partition("\n\n")[0]
         return f"A task ({retried.kind}) failed, and is being tried again. {message}"
-    return controller.delay_of(campaign.id)
+    return controller.delay_of(campaign.id, not campaign.system or campaign.system.status == "ready")
 
 
 def _recent_speed(session: Session, campaign: CampaignRow, since: float) -> float | None:

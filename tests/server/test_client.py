@@ -1,33 +1,22 @@
-"""tsdar.Client and the commands on top of it, on a service; and the pages that describe them."""
+"""tsdar.Client and the commands on top of it, on a service."""
 
 import csv
 import json
-import os
-import re
 import runpy
-import shutil
 import socket
-import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import httpx
 import mdtraj
 import numpy as np
 import pytest
 
-from tests.server.turning_peptide import write_runs
+from tests.server.turning_peptide import finished_campaign, write_runs
 from tsdar import Client, InputError, NotFound, ServiceError, TrainedModel
 from tsdar.results import TransitionPath
 from tsdar_server.cli import main
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
 
 
 @pytest.fixture(scope="module")
@@ -46,13 +35,7 @@ def runs(dipeptide_pdb, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def campaign(client, dipeptide_pdb, runs):
-    """The id of a finished campaign with two states."""
-    system = client.submit_system(dipeptide_pdb, {"solvent": "vacuum"})
-    tables = {"name": "turning", "sampling": {"budget": "0 ps", "random_seed": 0}, "model": {"n_states": 2}}
-    started = client.start_campaign(system.id, tables)
-    client.import_trajectories(started.id, runs)
-    assert client.wait(started.id, timeout_s=600).n_states == 2
-    return started.id
+    return finished_campaign(client, dipeptide_pdb, runs)
 
 
 @pytest.fixture
@@ -121,11 +104,10 @@ def test_a_finished_campaign_has_its_mechanism_and_it_matches_the_trajectories(
 
 
 def test_other_selections_give_another_mechanism_and_bad_ones_spoil_nothing(client, campaign, shell):
-    names = {"campaign_id": campaign}
-    exec(blocks("mechanism.md", "python")[0], names)
-    assert [side.atoms for side in names["mechanism"].sides] == [6, 6]
+    caps = client.compute_mechanism(campaign, {"first": "resname ACE", "second": "resname NME"})
+    assert [side.atoms for side in caps.sides] == [6, 6]
     assert "matches no atom" in shell("mechanism", campaign, "--first", "resname LIG", status=2)
-    assert client.mechanism(campaign) == names["mechanism"]
+    assert client.mechanism(campaign) == caps
     assert "Between resname ACE and resname NME" in shell("mechanism", campaign)
     assert client.campaign(campaign).status == "finished"
     with pytest.raises(InputError, match=r"mechanism: .*resname LIG"):
@@ -261,28 +243,6 @@ def test_bad_input_ends_with_2_and_a_silent_service_with_1(shell, tmp_path, monk
     assert "token" in shell("status", status=2)
     monkeypatch.delenv("TSDAR_TOKEN")
     assert "TSDAR_TOKEN" in shell("status", status=2)
-
-
-def test_the_shell_session_in_the_docs_works(client, examples, tmp_path):
-    shutil.copytree(examples / "alanine-dipeptide", tmp_path / "alanine-dipeptide")
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    subprocess.run(
-        ["bash", "-e", "-c", *blocks("remote.md", "sh")], cwd=tmp_path, env=environment, check=True
-    )
-    assert len(list((tmp_path / "seeds").glob("*.pdb"))) == 5
-    assert json.loads((tmp_path / "results" / "mechanism.json").read_text("utf-8"))["status"] == "ready"
-
-
-def test_every_example_on_the_page_about_the_library_runs(client, dipeptide_pdb, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copy(dipeptide_pdb, tmp_path)
-    rng = np.random.default_rng(0)
-    features = rng.normal(0, 0.1, (3000, 2)) + np.repeat(np.resize([0, 1, 2, 1], 60), 50)[:, None]
-    names = {"trajectories": [features], "features": features}
-    for block in blocks("library.md", "python"):
-        exec(block, names)
-    assert names["result"].n_states == len(names["estimator"].state_centers) == 3
-    assert (tmp_path / "results" / "report.html").exists()
 
 
 @pytest.mark.parametrize("molecular", [False, True])

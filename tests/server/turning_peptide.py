@@ -29,6 +29,16 @@ def write_runs(pdb, folder, runs=6, frames=1500):
     return files
 
 
+def finished_campaign(client, pdb, runs):
+    """The id of one that has analysed these runs, and has two states."""
+    system = client.submit_system(pdb, {"solvent": "vacuum"})
+    tables = {"name": "turning", "sampling": {"budget": "0 ps", "random_seed": 0}, "model": {"n_states": 2}}
+    started = client.start_campaign(system.id, tables)
+    client.import_trajectories(started.id, runs)
+    assert client.wait(started.id, timeout_s=600).n_states == 2
+    return started.id
+
+
 def _turn(xyz, molecule, dihedral, moving, degrees):
     (atoms,), ((now,),) = dihedral(molecule)
     origin, rows = xyz[:, [atoms[2]]], molecule.top.select(moving)

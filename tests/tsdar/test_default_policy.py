@@ -147,3 +147,10 @@ def test_the_default_policy_only_explores_until_a_barrier_is_crossed(pieces):
         frontier_of(pieces, TrainedModel.one_state(2, 1)), 12, np.random.default_rng(0)
     )
     assert [seed.reason.split(":")[0] for seed in seeds] == ["explore"] * 12
+
+
+def test_it_gives_as_many_seeds_as_are_asked_for_even_with_fewer_microstates(pieces):
+    frontier = frontier_of(pieces[:1], TWO_STATES)
+    count = len(frontier.candidates.ids)
+    assert count > len(frontier.microstates.centres)
+    assert len(explore_and_refine(frontier, count, np.random.default_rng(0))) == count

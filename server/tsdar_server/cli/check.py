@@ -1,5 +1,6 @@
 """`tsdar check`."""
 
+import json
 import shutil
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -34,14 +35,18 @@ def _describe(checked: Checked) -> str:
     if checked.potential_energy_kj_mol is not None:
         lines.append(f"Energy    {checked.potential_energy_kj_mol:,.3f} kJ/mol, as given")
     for table, settings in checked.settings.items():
-        lines.append(f"{table.title():10}" + ", ".join(f"{key} = {value}" for key, value in settings.items()))
+        lines.append(
+            f"{table.title():10}"
+            + ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items())
+        )
     duration = timedelta(seconds=round(min(checked.hours * 3600, 1e12)))
+    disk, budget = decimal(checked.disk_bytes), format_time(checked.budget_ps)
     return "\n".join(
         [
             *lines,
             f"Features  {checked.features}",
             f"Speed     {checked.ns_per_day:,.1f} ns/day on {checked.slots} slots ({checked.platform} platform)",
-            f"Cost      about {duration} and {decimal(checked.disk_bytes)} for {format_time(checked.budget_ps)}",
+            f"Cost      at least {duration}, and about {disk} for {budget}",
             *(f"- {note}" for note in checked.notes),
         ]
     )
