@@ -1,5 +1,6 @@
 """What a campaign has shown: the estimates and frames to report, and what has converged."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -57,6 +58,7 @@ class Conclusions:
     schedule: Schedule | None  # None where nothing is simulated
     allowances: Allowances | None
     superseded: bool = False  # whether shots or walkers ran under states that have since changed
+    inherited: Sequence[Trial] = ()  # those of their frames that still hold
 
     @cached_property
     def estimates(self) -> Estimates:
@@ -76,17 +78,24 @@ class Conclusions:
             )
             for barrier in self.findings.transition_states
         }
-        for pair in {*found, *self.survey.chart.pairs} if self.survey else []:
-            assert self.survey is not None
-            if tried := [trial for trial in self.survey.tried(pair) if trial.ends]:
-                found[pair] = _judged(pair, tried, found.get(pair), self.survey.weighed)
+        own = self.survey.trials if self.survey else []
+        for pair, tried in verification.better_tested(own, self.inherited).items():
+            is_own = any(tried[0] is trial for trial in own)
+            if pair in found or not is_own or (self.survey and pair in self.survey.chart.pairs):
+                weighed = is_own and self.survey is not None and self.survey.weighed
+                found[pair] = _judged(pair, tried, found.get(pair), weighed)
         return [found[pair] for pair in sorted(found)]
 
     @property
     def notes(self) -> list[str]:
         notes = list(self.estimates.doubts)
         walked, markov = self.survey and self.survey.estimates, self.findings.estimates
-        if self.superseded:
+        if self.inherited:
+            notes.append(
+                "The states changed after shots had been run. Frames between two that did not change keep their "
+                "committors. All else that was found with the old cores is left out."
+            )
+        elif self.superseded:
             notes.append(
                 "The states changed after shots had been run, so what was found with the old cores is left out."
             )

@@ -12,7 +12,8 @@ from tsdar.pieces import FrameId
 from tsdar.records import Record
 from tsdar.results import Method
 from tsdar.scouting import trim
-from tsdar.verification import Trial
+from tsdar.trained_model import TrainedModel
+from tsdar.verification import Trial, better_tested
 from tsdar.walker_estimates import Measurement, estimate
 
 FEWEST_MOVE_STEPS = 15  # fresh velocities cost as much as a few steps, and too many of them add heat
@@ -100,6 +101,7 @@ class Survey(Record):
 
     pairs: list[Pair]  # that are to be verified
     trials: list[Trial] = []
+    inherited: list[Trial] = []  # from earlier surveys, between states that have not changed
     offered: list[Trial] = []  # by flat walkers
     in_flight: list[FrameId] = []
     costs: list[Cost]  # of verifying each of the chart's pairs
@@ -173,6 +175,15 @@ class Survey(Record):
 
     def tried(self, pair: Pair) -> list[Trial]:
         return [trial for trial in self.trials if trial.pair == pair]
+
+    def bequest(self, model: TrainedModel | None) -> list[Trial]:
+        """What still holds under a later model: a committor depends only on the cores of its own two states."""
+        if model is None or model.features != self.chart.model.features:
+            return []
+        heirs = model.score(self.chart.bottoms).states.tolist()
+        unchanged = {state for state, heir in enumerate(heirs) if heir == state and heirs.count(heir) == 1}
+        tested = better_tested(self.trials, self.inherited)
+        return [trial for pair, family in tested.items() if unchanged.issuperset(pair) for trial in family]
 
     def absorb(self, stint: Stint) -> None:
         self.stints.append(stint.segment)

@@ -57,6 +57,17 @@ def verified(trials: Sequence[Trial]) -> list[Trial]:
     return passed
 
 
+def better_tested(own: Sequence[Trial], inherited: Sequence[Trial]) -> dict[Pair, list[Trial]]:
+    """For each pair, the frames of whichever survey has verified more. Shots under other cores do not add up."""
+    chosen = {}
+    for pair in dict.fromkeys(trial.pair for trial in (*own, *inherited) if trial.ends):
+        families = (
+            [trial for trial in each if trial.pair == pair and trial.ends] for each in (own, inherited)
+        )
+        chosen[pair] = max(families, key=lambda family: (len(verified(family)), len(family)))
+    return chosen
+
+
 def enough_evidence(family: Sequence[Trial]) -> float:
     """Where to stop shooting, so that a frame still passes when the frames that failed are allowed for."""
     promising = sum(trial.outcomes.evidence > 2 / FALSE_SHARE for trial in family)

@@ -34,4 +34,7 @@ def of(session: Session, campaign: CampaignRow, number: int | None = None) -> Co
     survey = surveys.of_round(session, campaign, row.number)
     stored = survey or surveys.stored(session, campaign)
     superseded = stored is not None and (survey is None or stored.spent_before["refine"] > 0)
-    return Conclusions(rounds.findings(row), survey, history, schedule, allowances, superseded)
+    inherited = survey.inherited if survey else []
+    if stored and not survey:
+        inherited = stored.bequest(rounds.model(session, campaign, row.number))
+    return Conclusions(rounds.findings(row), survey, history, schedule, allowances, superseded, inherited)

@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from tsdar.exact import ExactAnswers
 from tsdar.potentials import TWO_CHANNELS
 from tsdar.schemas import CampaignChange
 from tsdar.summary import summary
+from tsdar.survey import Pilot, Survey
 from tsdar.walker_records import WalkerRecords
 from tsdar_server import campaigns, conclusions, frames, tasks
 from tsdar_server.ensembles import ensemble
@@ -121,6 +123,40 @@ def test_verified_frames_are_transition_states_and_their_intervals_hold(found, e
     ]
     assert sum(held) >= len(held) - 2
     assert 1 <= barrier.crossings <= len(barrier.frames)
+
+
+def test_verified_frames_outlast_a_new_state_but_not_a_merger(run):
+    concluded = read(run, conclusions.of)
+    survey, model = concluded.survey, concluded.survey.chart.model
+    [before] = concluded.barriers
+    with_a_third = replace(model, centres=np.vstack([model.centres, model.centres[0] @ [[0, 1], [-1, 0]]]))
+    kept = replace(concluded, survey=None, superseded=True, inherited=survey.bequest(with_a_third))
+    assert kept.barriers[0].frames == before.frames and before.verified
+    assert not kept.barriers[0].weighted and any("keep their committors" in note for note in kept.notes)
+    assert survey.bequest(replace(model, centres=model.centres[:1])) == []
+
+
+def test_walkers_start_from_every_starting_structure(run, monkeypatch):
+    def starts(session, campaign):
+        survey, frontier = surveys.stored(session, campaign), Frontiers().current(session, campaign)
+        return [
+            start
+            for team in range(survey.teams)
+            for start in walkers._starts(campaign, survey, frontier, team)
+        ]
+
+    monkeypatch.setattr("tsdar_server.systems.traits", lambda system: SimpleNamespace(starting_structures=3))
+    assert {start for start in read(run, starts) if isinstance(start, int)} == {0, 1, 2}
+
+
+@pytest.mark.parametrize(("shot_frames", "method"), [(2, None), (20, "Markov model")])
+def test_a_budget_too_small_for_walkers_goes_to_a_markov_model_if_frames_resolve_the_barrier(
+    walked, shot_frames, method
+):
+    survey = Survey.begin(walked[0], 1, 0, {})
+    survey.pilot = Pilot.of([100 * shot_frames], [15], segment_steps=5000)
+    assert survey.method(10**5, steps_per_frame=100) == method
+    assert survey.method(10**8, steps_per_frame=100) == "flat walkers"
 
 
 def test_an_example_path_runs_from_core_to_core(run, found, walked):

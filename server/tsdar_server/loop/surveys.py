@@ -48,7 +48,9 @@ def begin(session: Session, campaign: CampaignRow, number: int) -> Survey | None
         return None
     earlier = stored(session, campaign)
     spent = earlier.spent if earlier else {"refine": 0, "measure": 0}
-    return Survey.begin(chart, number, campaign.segments, spent)
+    survey = Survey.begin(chart, number, campaign.segments, spent)
+    survey.inherited = earlier.bequest(chart.model) if earlier else []
+    return survey
 
 
 def launch(
