@@ -17,6 +17,7 @@ MIN_GAP = 4.0  # diffusion without a barrier gives 2 in a harmonic well, and 4 i
 MIN_STAY = 5.0  # relaxation times spent in a state, below which it may be a trajectory that lingered
 MIN_STATE_FRAMES = 20
 MOST_BETWEEN_STATES = 0.21  # of the population; a flat region has 0.27 there
+MICROSTATES_PER_STATE = 3  # with fewer, the timescales simply run out, which looks like a gap
 LAG_TOLERANCE = 1.3
 
 
@@ -44,7 +45,7 @@ def coarse_kinetics(
     projection = find_projection(data, pairs)
     components = projection.apply(data)
     projection = projection.with_rare_states(components, pairs)
-    count = max(min(len(pairs) // PAIRS_PER_MICROSTATE, MAX_MICROSTATES), 3 * (n_states or 1))
+    count = max(min(len(pairs) // PAIRS_PER_MICROSTATE, MAX_MICROSTATES), MICROSTATES_PER_STATE * (n_states or 1))
     microstates = cluster(projection.kinetic_map(components), count, rng)
     return Kinetics(projection, components, microstates, estimate_markov_model(microstates, pairs))
 
@@ -89,6 +90,7 @@ def has_barriers(model: MarkovModel, n_states: int) -> bool:
 
 def count_states(model: MarkovModel, lag: int, most: int = MAX_STATES) -> int:
     """One more than the number of timescales above the last clear gap."""
+    most = min(most, int(model.visits.sum()) // (MICROSTATES_PER_STATE * PAIRS_PER_MICROSTATE))
     for n_states in np.flatnonzero(gaps(model, lag, most) >= MIN_GAP)[::-1] + 2:
         stays = np.bincount(model.memberships(n_states).argmax(axis=1), model.visits, n_states)
         relaxation = max(resolved_timescales(model, lag)[n_states - 1], 1)

@@ -37,3 +37,10 @@ def test_a_brief_glitch_does_not_hide_two_states(random_seed):
     trajectories = double_well(np.random.default_rng(random_seed), 1.5)
     trajectories[0, 3000:3015] += 10
     assert chosen_count(trajectories, random_seed) == 2
+
+
+@pytest.mark.parametrize("frames", [100, 200, 300])
+def test_a_brief_run_of_a_structure_that_only_drifts_is_one_state(frames):
+    for random_seed in range(5):
+        walk = np.random.default_rng(random_seed).normal(size=(frames, 300)).cumsum(axis=0)
+        assert chosen_count(np.split(walk, 10), random_seed) == 1
