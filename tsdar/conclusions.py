@@ -14,10 +14,9 @@ from tsdar.results import Check, Committor, Estimate
 from tsdar.shares import Allowances
 from tsdar.survey import Survey
 from tsdar.units import format_time
-from tsdar.verification import FIRST_SHOTS, Trial
+from tsdar.verification import ENOUGH_TO_REPLACE, FIRST_SHOTS, Trial
 
 MOST_FRAMES, USUAL_FRAMES = 100, 20  # for each pair: verified ones, and any
-FEWEST_WEIGHTED = 10  # verified frames, for flat walkers' to replace however many of the policy's
 # To have converged:
 FEWEST_VERIFIED, FEWEST_CROSSINGS = 20, 5
 WIDEST = 2.0  # the ratio of an interval's ends
@@ -81,7 +80,7 @@ class Conclusions:
         own = self.survey.trials if self.survey else []
         for pair, tried in verification.better_tested(own, self.inherited).items():
             is_own = any(tried[0] is trial for trial in own)
-            if pair in found or not is_own or (self.survey and pair in self.survey.chart.pairs):
+            if pair in found or (self.survey and pair in self.survey.chart.pairs):
                 weighed = is_own and self.survey is not None and self.survey.weighed
                 found[pair] = _judged(pair, tried, found.get(pair), weighed)
         return [found[pair] for pair in sorted(found)]
@@ -136,12 +135,15 @@ class Conclusions:
             return f"{null}: measuring has no share of the budget."
         if self.survey is None or self.survey.pilot is None:
             return f"{null}: measuring has not begun. It follows exploring, and a larger budget would leave it more."
-        if self.survey.method(0, self.schedule.steps_per_frame) == "Markov model":
-            return f"{null}: transition paths are long, so a Markov model must give them, and it needs more data."
+        if self.survey.pilot.slow or self.survey.setbacks:
+            return f"{null}: flat walkers do not suit these barriers, and a Markov model needs more data."
         needed = format_time(
             float(f"{self.survey.pilot.fewest_walking_steps * self.schedule.timestep_ps:.2g}")
         )
-        return f"{null}: flat walkers need at least {needed} of the budget to themselves. {MORE}"
+        other = (
+            ", and a Markov model more data" if self.survey.method(0, self.schedule.steps_per_frame) else ""
+        )
+        return f"{null}: flat walkers need at least {needed} of the budget to themselves{other}. {MORE}"
 
     def _check_states(self) -> Check:
         count = len(self.findings.states)
@@ -211,7 +213,7 @@ def _judged(pair: Pair, tried: list[Trial], untested: Barrier | None, weighed: b
     """Once flat walkers have brought frames that hold up, only theirs are reported."""
     walked = [trial for trial in tried if trial.source == "walkers"]
     others_verified = len(verification.verified([trial for trial in tried if trial.source == "policy"]))
-    holds_up = len(verification.verified(walked)) >= min(others_verified, FEWEST_WEIGHTED)
+    holds_up = len(verification.verified(walked)) >= min(others_verified, ENOUGH_TO_REPLACE)
     boltzmann = len(walked) >= FEWEST_FRAMES and holds_up
     family = walked if boltzmann else [trial for trial in tried if not trial.asked]
     verified = {trial.frame for trial in verification.verified(walked if boltzmann else tried)}

@@ -13,7 +13,7 @@ from tsdar.payoff import MEMORY_FRAMES
 from tsdar.pieces import FrameId
 from tsdar.ridge import Ridge
 from tsdar.seeds import RARITY_POWER, Seed, draw, one_per_cell, seed_of
-from tsdar.simple_policies import highest_scores, least_counts
+from tsdar.simple_policies import least_counts
 
 # Any frame of a segment trains the network. Each is valued as finding this many new microstates, and at more
 # as the campaign ages: new microstates never run out, but lie ever higher up the walls.
@@ -64,8 +64,10 @@ def explore_and_refine(frontier: Frontier, count: int, rng: np.random.Generator)
     exploring = [towards_the_goal(frontier, count, rng), least_counts(frontier, count, rng)]
     in_turns = filter(None, chain(*zip_longest(*(exploring[index] for index in rng.permutation(2)))))
     take(replace(seed, walker=rng.random() < walking_share) for seed in in_turns)
-    if len(seeds) < count:  # a young campaign has few microstates
-        take(highest_scores(frontier, count, rng))
+    if len(seeds) < count and frontier.candidates is not None:
+        spare = "explore: a further frame, since every microstate has a seed"
+        rows = rng.permutation(len(frontier.candidates.ids))[:count]
+        take(seed_of(frontier, frontier.candidates, row, spare) for row in rows)
     return list(seeds.values())
 
 

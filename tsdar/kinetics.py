@@ -45,7 +45,9 @@ def coarse_kinetics(
     projection = find_projection(data, pairs)
     components = projection.apply(data)
     projection = projection.with_rare_states(components, pairs)
-    count = max(min(len(pairs) // PAIRS_PER_MICROSTATE, MAX_MICROSTATES), MICROSTATES_PER_STATE * (n_states or 1))
+    count = max(
+        min(len(pairs) // PAIRS_PER_MICROSTATE, MAX_MICROSTATES), MICROSTATES_PER_STATE * (n_states or 1)
+    )
     microstates = cluster(projection.kinetic_map(components), count, rng)
     return Kinetics(projection, components, microstates, estimate_markov_model(microstates, pairs))
 

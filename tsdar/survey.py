@@ -177,13 +177,13 @@ class Survey(Record):
         return [trial for trial in self.trials if trial.pair == pair]
 
     def bequest(self, model: TrainedModel | None) -> list[Trial]:
-        """What still holds under a later model: a committor depends only on the cores of its own two states."""
+        """What still holds under a later model: frames between two states that are unchanged, and still neighbours."""
         if model is None or model.features != self.chart.model.features:
             return []
         heirs = model.score(self.chart.bottoms).states.tolist()
         unchanged = {state for state, heir in enumerate(heirs) if heir == state and heirs.count(heir) == 1}
-        tested = better_tested(self.trials, self.inherited)
-        return [trial for pair, family in tested.items() if unchanged.issuperset(pair) for trial in family]
+        tested = better_tested([trial for trial in self.trials if not trial.asked], self.inherited)
+        return [trial for pair in model.pairs if unchanged.issuperset(pair) for trial in tested.get(pair, [])]
 
     def absorb(self, stint: Stint) -> None:
         self.stints.append(stint.segment)

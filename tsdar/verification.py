@@ -18,6 +18,7 @@ MOST_SHOTS = 160
 WANTED_FRAMES = 60  # verified, for each pair of states
 WANTED_IN_ENSEMBLE = 48  # tried, where shots are too dear to verify single frames
 MOST_TRIED = 600
+ENOUGH_TO_REPLACE = 10  # verified frames of a better kind, in place of however many others
 
 
 class Trial(Record):
@@ -58,14 +59,19 @@ def verified(trials: Sequence[Trial]) -> list[Trial]:
 
 
 def better_tested(own: Sequence[Trial], inherited: Sequence[Trial]) -> dict[Pair, list[Trial]]:
-    """For each pair, the frames of whichever survey has verified more. Shots under other cores do not add up."""
-    chosen = {}
-    for pair in dict.fromkeys(trial.pair for trial in (*own, *inherited) if trial.ends):
-        families = (
-            [trial for trial in each if trial.pair == pair and trial.ends] for each in (own, inherited)
-        )
-        chosen[pair] = max(families, key=lambda family: (len(verified(family)), len(family)))
-    return chosen
+    """For each pair, a survey's own frames once enough hold up, and until then whichever are better tested.
+
+    Shots under other cores do not add up.
+    """
+
+    def merit(family: list[Trial]) -> tuple[int, int]:
+        passed = len(verified(family))
+        return (ENOUGH_TO_REPLACE, 0) if passed >= ENOUGH_TO_REPLACE else (passed, len(family))
+
+    return {
+        pair: max(([t for t in each if t.pair == pair and t.ends] for each in (own, inherited)), key=merit)
+        for pair in dict.fromkeys(trial.pair for trial in (*own, *inherited) if trial.ends)
+    }
 
 
 def enough_evidence(family: Sequence[Trial]) -> float:

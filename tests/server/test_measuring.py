@@ -17,6 +17,7 @@ from tsdar.summary import summary
 from tsdar.survey import Pilot, Survey
 from tsdar.walker_records import WalkerRecords
 from tsdar_server import campaigns, conclusions, frames, tasks
+from tsdar_server.api.shots import get_shots
 from tsdar_server.ensembles import ensemble
 from tsdar_server.loop import surveys, walkers
 from tsdar_server.loop.frontiers import Frontiers
@@ -125,15 +126,21 @@ def test_verified_frames_are_transition_states_and_their_intervals_hold(found, e
     assert 1 <= barrier.crossings <= len(barrier.frames)
 
 
-def test_verified_frames_outlast_a_new_state_but_not_a_merger(run):
-    concluded = read(run, conclusions.of)
-    survey, model = concluded.survey, concluded.survey.chart.model
-    [before] = concluded.barriers
-    with_a_third = replace(model, centres=np.vstack([model.centres, model.centres[0] @ [[0, 1], [-1, 0]]]))
-    kept = replace(concluded, survey=None, superseded=True, inherited=survey.bequest(with_a_third))
-    assert kept.barriers[0].frames == before.frames and before.verified
-    assert not kept.barriers[0].weighted and any("keep their committors" in note for note in kept.notes)
-    assert survey.bequest(replace(model, centres=model.centres[:1])) == []
+def test_verified_frames_outlast_a_new_state_unless_it_changes_their_own_two(run, monkeypatch):
+    before = read(run, conclusions.of)
+    survey, model, best = before.survey, before.survey.chart.model, before.barriers[0].frames[0]
+    third = replace(model, centres=np.vstack([model.centres, model.centres[0] @ [[0, 1], [-1, 0]]]))
+    assert survey.bequest(replace(third, pairs=[(0, 2), (1, 2)])) == []  # an intermediate
+    assert survey.bequest(replace(model, centres=model.centres[:1])) == []  # a merger
+
+    monkeypatch.setattr("tsdar_server.loop.rounds.model", lambda *_: third)
+    after = read(run, conclusions.of)
+    assert after.survey is None and not after.estimates.known
+    assert after.barriers[0].frames == before.barriers[0].frames and not after.barriers[0].weighted
+    shots = read(run, lambda session, row: get_shots(row, best.found.segment, best.found.frame, session))
+    assert shots.verified and shots.committor == best.committor
+    following = read(run, lambda session, row: surveys.begin(session, row, row.round))
+    assert not following.trials and len(following.inherited) == sum(bool(t.ends) for t in survey.trials)
 
 
 def test_walkers_start_from_every_starting_structure(run, monkeypatch):

@@ -155,7 +155,7 @@ def _curl(method: str, path: str, example: Example) -> str:
     address = f"$TSDAR_URL{path.format(**PATH_VALUES)}{example.query and '?' + example.query}"
     lines = [f'curl "{address}"' if method == "GET" else f'curl -X {method} "{address}"']
     if path not in ("/healthz", "/readyz"):
-        lines.append('-H "Authorization: Bearer $TSDAR_TOKEN"')
+        lines.append('-H @- <<<"Authorization: Bearer $TSDAR_TOKEN"')  # or a process list would show it
     if example.body:
         body = shlex.quote(json.dumps(example.body)).replace("$SYSTEM", "'$SYSTEM'")
         lines += ["-H 'Content-Type: application/json'", f"-d {body}"]

@@ -1,5 +1,7 @@
 """Shots from any frame."""
 
+from collections.abc import Sequence
+
 from fastapi import APIRouter
 from sqlalchemy.orm import Session
 
@@ -8,7 +10,8 @@ from tsdar.pieces import FrameId
 from tsdar.schemas import Id
 from tsdar.shot_schemas import NewShots, Shots
 from tsdar.survey import Survey
-from tsdar_server import campaigns, frames, systems
+from tsdar.verification import Trial
+from tsdar_server import campaigns, conclusions, frames, systems
 from tsdar_server.api.dependencies import FoundCampaign, Index, Reading, Running, changing
 from tsdar_server.api.retries import Once
 from tsdar_server.db.tables import CampaignRow
@@ -21,8 +24,8 @@ router = APIRouter(prefix="/campaigns/{campaign_id}/segments/{segment}/frames/{f
 @router.get("")
 def get_shots(campaign: FoundCampaign, segment: Index, frame: Index, session: Reading) -> Shots:
     frames.finished_segment(session, campaign, segment, frame)
-    last = rounds.latest(session, campaign, finished=True)
-    return _describe(surveys.of_round(session, campaign, last.number) if last else None, (segment, frame))
+    concluded = conclusions.of(session, campaign)
+    return _describe(concluded.survey, (segment, frame), concluded.inherited)
 
 
 @router.post("", status_code=202)
@@ -62,10 +65,13 @@ def _survey_to_shoot_in(session: Session, campaign: CampaignRow, frame: FrameId)
     return survey
 
 
-def _describe(survey: Survey | None, frame: FrameId) -> Shots:
-    trial = next((trial for trial in survey.trials if trial.frame == frame), None) if survey else None
-    ends, states = trial.ends if trial else [], survey.chart.n_states if survey else 0
-    passed = verification.verified(survey.tried(trial.pair)) if survey and trial else []
+def _describe(survey: Survey | None, frame: FrameId, inherited: Sequence[Trial] = ()) -> Shots:
+    own = survey.trials if survey else []
+    trials = own if any(trial.frame == frame for trial in own) else inherited
+    trial = next((trial for trial in trials if trial.frame == frame), None)
+    ends = trial.ends if trial else []
+    states = survey.chart.n_states if survey else max([*ends, *trial.pair]) + 1 if trial else 0
+    passed = verification.verified([each for each in trials if trial and each.pair == trial.pair])
     return Shots(
         segment=frame[0],
         frame=frame[1],
