@@ -124,7 +124,7 @@ class LaggedModel:
     def predicted(self, chances: np.ndarray, frames: int) -> np.ndarray:
         """[from, to]: the log chance of going between the states that `chances` describe in so many frames."""
         joint = (chances.T * np.exp(-self._rates * frames)) @ chances
-        return np.log(np.maximum(joint / joint.sum(axis=1, keepdims=True), 1e-100))
+        return np.log(np.maximum(joint / (joint.sum(axis=1, keepdims=True) + 1e-300), 1e-100))
 
     def observed(self, shares: np.ndarray) -> Measured:
         """The same in the data at this model's lag, for (frames, states) shares, with [from, to] flattened."""

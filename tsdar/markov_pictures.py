@@ -58,13 +58,14 @@ def profile(ladder: Ladder, pair: tuple[int, int], bottoms: np.ndarray) -> Profi
 
     logs = weighted.log_means(shares / np.diff(edges))
     energies = logs[[int(logs.values[:PROFILE_BINS].argmax())] * len(progress)] - logs
-    shown = observations >= 2
+    errors = coverage_factor(observations) * ladder.groups.error(energies)
+    shown = (observations >= 2) & np.isfinite(energies.values + errors)
     return Profile(
         between=pair,
         method="Markov model",
         progress=progress[shown].tolist(),
         free_energy_kt=energies.values[shown].tolist(),
-        error_kt=(coverage_factor(observations) * ladder.groups.error(energies))[shown].tolist(),
+        error_kt=errors[shown].tolist(),
     )
 
 
@@ -74,7 +75,7 @@ def _intervals(
     """Statistical intervals alone."""
     return [
         Verdict(value, half, None).reported(lambda x: min(unit * np.exp(x), most))
-        if half < WIDEST_DRAWN
+        if half < WIDEST_DRAWN and np.isfinite(value)
         else None
         for value, half in zip(measured.values, 1.96 * groups.error(measured), strict=True)
     ]

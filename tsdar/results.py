@@ -1,10 +1,13 @@
 """The results document: results.json, and GET /campaigns/{id}/results."""
 
-from typing import Any, Literal
+import math
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 Method = Literal["flat walkers", "Markov model", "shots"]
+# JSON has no NaN, but a stored round may: for a state whose core had no weight.
+Chance = Annotated[float, AfterValidator(lambda chance: chance if math.isfinite(chance) else 0.0)]
 
 
 class Estimate(BaseModel):
@@ -92,7 +95,7 @@ class MarkovChecks(BaseModel):
     lags_ps: list[float]
     timescales_ps: list[list[Estimate | None]] = Field(description="Implied: [process][lag].")
     test_times_ps: list[float] = Field(description="Of the Chapman–Kolmogorov test.")
-    predicted: list[list[list[float]]] = Field(description="[from][to][time], by the model.")
+    predicted: list[list[list[Chance]]] = Field(description="[from][to][time], by the model.")
     observed: list[list[list[Estimate | None]]] = Field(description="[from][to][time], in the data.")
 
 

@@ -24,13 +24,13 @@ def of(session: Session, campaign: CampaignRow, number: int | None = None) -> Co
     allowances = rounds.allowances_of(campaign) if schedule else None
     if row is None:
         return Conclusions(Findings(notes=["No round has finished yet."]), None, [], schedule, allowances)
-    earlier = select(RoundRow.frames, RoundRow.findings["states"]).filter_by(
+    earlier = select(RoundRow.frames, RoundRow.findings).filter_by(
         campaign_id=campaign.id, model_version=row.model_version
     )
     earlier = (
         earlier.where(RoundRow.number <= row.number).order_by(RoundRow.number.desc()).limit(EARLIER_ROUNDS)
     )
-    history = [(frames, len(states)) for frames, states in session.execute(earlier)][::-1]
+    history = [(frames, len(found["states"])) for frames, found in session.execute(earlier)][::-1]
     survey = surveys.of_round(session, campaign, row.number)
     stored = survey or surveys.stored(session, campaign)
     superseded = stored is not None and (survey is None or stored.spent_before["refine"] > 0)

@@ -12,6 +12,7 @@ from tsdar import walker_estimates
 from tsdar.brownian import energy
 from tsdar.exact import ExactAnswers
 from tsdar.potentials import TWO_CHANNELS
+from tsdar.results import Results
 from tsdar.schemas import CampaignChange
 from tsdar.summary import summary
 from tsdar.survey import Pilot, Survey
@@ -19,7 +20,7 @@ from tsdar.walker_records import WalkerRecords
 from tsdar_server import campaigns, conclusions, frames, tasks
 from tsdar_server.api.shots import get_shots
 from tsdar_server.ensembles import ensemble
-from tsdar_server.loop import surveys, walkers
+from tsdar_server.loop import rounds, surveys, walkers
 from tsdar_server.loop.frontiers import Frontiers
 from tsdar_server.results import results
 from tsdar_worker.messages import Failure
@@ -141,6 +142,17 @@ def test_verified_frames_outlast_a_new_state_unless_it_changes_their_own_two(run
     assert shots.verified and shots.committor == best.committor
     following = read(run, lambda session, row: surveys.begin(session, row, row.round))
     assert not following.trials and len(following.inherited) == sum(bool(t.ends) for t in survey.trials)
+
+
+def test_a_stored_round_that_predicts_nan_still_gives_results_in_json(run):
+    checks = {"lag_ps": 1, "lags_ps": [], "timescales_ps": [], "test_times_ps": [1], "observed": [[[None]]]}
+
+    def spoiled(session, campaign):  # and rolled back
+        row = rounds.latest(session, campaign)
+        row.findings = row.findings | {"estimates": {"markov_model": checks | {"predicted": [[[np.nan]]]}}}
+        return results(session, campaign).model_dump_json()
+
+    assert Results.model_validate_json(read(run, spoiled)).markov_model.predicted == [[[0]]]
 
 
 def test_walkers_start_from_every_starting_structure(run, monkeypatch):

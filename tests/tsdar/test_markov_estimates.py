@@ -1,12 +1,14 @@
 """The Markov model against exact answers: it gives them, or says why not."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from markov_cases import CASES, Campaign, Case, plain
 
 from tsdar.brownian import energy
+from tsdar.core_kinetics import LaggedModel
 from tsdar.errors import InputError
 from tsdar.estimates import ENSEMBLE_FRAMES
 from tsdar.exact import ExactAnswers
@@ -193,3 +195,8 @@ def test_a_slow_motion_hidden_from_the_features_gives_nothing():
 def test_bad_arguments_are_refused_with_the_cause(equilibrium, options, cause):
     with pytest.raises(InputError, match=cause):
         estimate_kinetics(equilibrium[2], **{"frame_interval": "1 ps"} | options)
+
+
+def test_a_core_without_weight_predicts_no_nan():
+    model = SimpleNamespace(_rates=np.array([0, 0.1]))
+    assert np.isfinite(LaggedModel.predicted(model, np.array([[1.0, 0], [1, 0]]), frames=2)).all()
