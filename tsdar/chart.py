@@ -37,6 +37,7 @@ class Chart(Record):
     routes: list[Pair]
     directions: np.ndarray  # (components, legs)
     offsets: np.ndarray  # (legs,)
+    tops: np.ndarray | None = None  # (legs, components). Without them, a crest goes by the legs' progress.
 
     @classmethod
     def draw(
@@ -49,7 +50,7 @@ class Chart(Record):
         model = TrainedModel.from_bytes(saved_model)
         points, origins = model.components(frames), model.components(bottoms).astype(float)
         scores = model.score_components(points)
-        routes, directions = [], []
+        routes, directions, tops = [], [], []
         ridges = {pair: ridge for pair, ridge in ridges.items() if len(ridge)}
         for state in sorted(set(range(model.n_states)).difference(*ridges)):
             gaps = squared_distances(origins[state : state + 1], origins)[0]
@@ -63,6 +64,7 @@ class Chart(Record):
                 for state in pair:
                     basin = points[(scores.states == state) & (scores.ood < model.ood_threshold)]
                     directions.append(_discriminant(basin, origins[state], top, whole))
+                    tops.append(top.mean(axis=0))
         offsets = -(origins[np.ravel(routes)] * directions).sum(axis=1)
         return cls(
             saved_model=saved_model,
@@ -70,6 +72,7 @@ class Chart(Record):
             routes=routes,
             directions=np.transpose(directions),
             offsets=offsets,
+            tops=np.array(tops),
         )
 
     @cached_property
@@ -101,7 +104,10 @@ class Chart(Record):
         return self.model.components(features) @ self.directions + self.offsets
 
     def locate(self, features: np.ndarray) -> np.ndarray:
-        """Each frame's bin: on whichever leg of its state it has climbed furthest."""
+        """Each frame's bin: on whichever leg of its state it has climbed furthest, or at the crest, the nearest.
+
+        The network may put one route's crest far down a slope. Its frames would swamp the others' in a shared bin.
+        """
         components = self.model.components(features)
         cosines = self.model.embed(components) @ self.model.centres.T
         ranks = cosines.argsort(axis=1)
@@ -113,6 +119,10 @@ class Chart(Record):
         np.maximum(progress, 0.5, out=progress, where=on_crest)
         progress += self._other_states_legs[states]
         legs, rows = progress.argmax(axis=1), np.arange(len(progress))
+        if self.tops is not None and (crested := on_crest[rows, legs]).any():
+            own = on_crest & (self._other_states_legs[states] == 0)
+            gaps = np.where(own, self._squared_tops - 2 * components @ self.tops.T, np.inf)
+            legs = np.where(crested, gaps.argmin(axis=1), legs)
         linear = np.minimum(np.maximum(progress[rows, legs] * LEVELS, high * CORE_LEVELS), LEG_LEVELS - 1)
         levels = np.where(on_crest[rows, legs], LEG_LEVELS + highest, linear)
         return legs * BINS_PER_LEG + levels.astype(np.intp)
@@ -148,6 +158,11 @@ class Chart(Record):
         """(states, states): to its own centre, of a frame that is half, or three quarters, of the way to a barrier."""
         half_angles = np.arccos(np.clip(self.model.centres @ self.model.centres.T, -1, 1)) / 2
         return [np.cos(share * half_angles) for share in (0.5, 0.75)]
+
+    @cached_property
+    def _squared_tops(self) -> np.ndarray:
+        assert self.tops is not None
+        return np.square(self.tops).sum(axis=1)
 
     @cached_property
     def _state_of_leg(self) -> list[int]:

@@ -45,6 +45,7 @@ def trim(chart: Chart, counts: np.ndarray, stints: Sequence[Stint]) -> Chart | N
         routes=routes,
         directions=chart.directions[:, legs] / lengths,
         offsets=chart.offsets[legs] / lengths,
+        tops=None if chart.tops is None else chart.tops[legs],
     )
 
 
