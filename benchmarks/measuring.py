@@ -39,6 +39,7 @@ def run(case, random_seed, folder):
         )
         record = {
             "kt": found.kt_kj_mol,
+            "states": len(found.states),
             "spent_ps": found.spent_ps,
             "checks": [check.reason for check in found.convergence],
             "estimates": {
@@ -69,7 +70,10 @@ def report(names):
     held = []
     for name in names:
         records = [json.loads(path.read_text()) for path in sorted(RESULTS.glob(f"{name}-[0-9]*.json"))]
-        print(f"\n{name}: {len(records)} runs of {CASES[name].budget}")
+        print(
+            f"\n{name}: {len(records)} runs of {CASES[name].budget}; states:",
+            *(each["states"] for each in records),
+        )
         by_quantity = defaultdict(list)
         for record in records:
             for quantity, estimate in record["estimates"].items():

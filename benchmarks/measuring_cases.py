@@ -31,22 +31,28 @@ class Model(Case):
 
     def truths(self, results, bottoms):
         potential = replace(POTENTIALS[self.name], kT=self.kT)
-        minima = [int(np.linalg.norm(potential.minima - bottom, axis=1).argmin()) for bottom in bottoms]
-        if len(minima) < 2 or len(set(minima)) < len(minima):
+        gaps = np.linalg.norm(np.array(potential.minima)[:, None] - bottoms, axis=2)
+        # Each minimum's state, if it has one. A further state, such as a high plateau, has no exact answer.
+        minimum_of = {
+            int(state): minimum
+            for minimum, state in enumerate(gaps.argmin(axis=1))
+            if gaps[:, state].argmin() == minimum
+        }
+        if len(minimum_of) < 2:
             return {}
-        exact = ExactAnswers(potential, [potential.minima[minimum] for minimum in minima], size=150)
+        exact = ExactAnswers(potential, [potential.minima[each] for each in minimum_of.values()], size=150)
+        place = {state: index for index, state in enumerate(minimum_of)}
         found = {
-            f"population {minima[state.id] + 1}": (state.population, exact.populations[state.id])
-            for state in results.states
+            f"population {minimum + 1}": (results.states[state].population, exact.populations[place[state]])
+            for state, minimum in minimum_of.items()
         }
         for step in results.transitions:
-            name = f"{minima[step.source] + 1} to {minima[step.target] + 1}"
-            found[f"time {name}"] = step.mfpt_ps, exact.mfpt(step.source, step.target)
-            if step.barrier_kj_mol:
-                found[f"barrier {name}"] = (
-                    step.barrier_kj_mol,
-                    self.kT * exact.barrier_kt(step.source, step.target),
-                )
+            if step.source in place and step.target in place:
+                name = f"{minimum_of[step.source] + 1} to {minimum_of[step.target] + 1}"
+                ends = place[step.source], place[step.target]
+                found[f"time {name}"] = step.mfpt_ps, exact.mfpt(*ends)
+                if step.barrier_kj_mol:
+                    found[f"barrier {name}"] = step.barrier_kj_mol, self.kT * exact.barrier_kt(*ends)
         return found
 
 

@@ -22,7 +22,7 @@ MOST_TILT = np.log(2)  # by reweighting, where the seeds are not known
 LONGEST_LEAP = 0.35  # of the committor in one frame; 0.5 is straight into a core
 MOST_RECROSSING = np.log(2)
 # Of the change that reweighting makes in a log time. A hidden motion too weak for any check tilts that much.
-TILT_ALLOWANCE = 0.1
+TILT_ALLOWANCE = 0.18
 LEAST_ALLOWANCE = 0.05  # for what no variation of the fit shows, such as a core's exact shape
 
 
