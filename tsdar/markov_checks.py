@@ -1,4 +1,4 @@
-"""The checks that an estimate must pass, and its interval. docs/markov.md shows what each check catches."""
+"""The checks that an estimate must pass, and its interval. docs/performance.md shows what each check catches."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
