@@ -30,7 +30,7 @@ def of(session: Session, campaign: CampaignRow, number: int | None = None) -> Co
     earlier = (
         earlier.where(RoundRow.number <= row.number).order_by(RoundRow.number.desc()).limit(EARLIER_ROUNDS)
     )
-    history = [(frames, len(found["states"])) for frames, found in session.execute(earlier)][::-1]
+    history = [(frames, len(found["states"])) for frames, found in session.execute(earlier) if found][::-1]
     survey = surveys.of_round(session, campaign, row.number)
     stored = survey or surveys.stored(session, campaign)
     superseded = stored is not None and (survey is None or stored.spent_before["refine"] > 0)
