@@ -45,6 +45,11 @@ def keeping_identities(
     if count != result.n_states or (since and not result.model.keeps_the_states(bottoms)):
         with suppress(InputError):  # the data no longer holds that many
             kept = fit(sample.trajectories, result.lag, count, random_seed, warm_start=model)
+            # Something slower, such as a high plateau, may have taken an old state's place.
+            if not since and _merges(kept, bottoms) and _lasts_behind_barriers(result, count + 1):
+                with suppress(InputError):
+                    more = fit(sample.trajectories, result.lag, count + 1, random_seed, warm_start=model)
+                    kept = kept if _merges(more, bottoms) else more
             said = f"The states of the last round were kept: this round's data alone would give {result.n_states}."
             return replace(kept, notes=[said, *kept.notes])
     return result
@@ -65,10 +70,19 @@ def number_to_keep(result: FitResult, bottoms: np.ndarray, was_known: Callable[[
     for count in range(len(bottoms) + len(new), result.n_states, -1):
         if timescales[count - 2] >= KEEPING_GAP * max(timescales[count - 1], result.lag):
             return count
-        # Diffusion along a basin can be slow too.
-        if timescales[count - 2] >= SLOW_LAGS * result.lag and has_barriers(result.markov_model, count):
+        if _lasts_behind_barriers(result, count):
             return count
     return result.n_states
+
+
+def _lasts_behind_barriers(result: FitResult, count: int) -> bool:
+    """Whether so many states would all be slow to leave, and not only by diffusion along one basin."""
+    slow = np.count_nonzero(result.timescales >= SLOW_LAGS * result.lag)
+    return count - 1 <= slow and has_barriers(result.markov_model, count)
+
+
+def _merges(result: FitResult, bottoms: np.ndarray) -> bool:
+    return len(set(result.model.score(bottoms).states.tolist())) < len(bottoms)
 
 
 def holding_states(model: TrainedModel, trajectories: Sequence[np.ndarray], lag: int) -> np.ndarray:

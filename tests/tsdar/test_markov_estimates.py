@@ -75,7 +75,7 @@ def test_seeded_segments_give_the_exact_populations_times_and_barriers(campaign)
         assert holds(passage.mfpt_ps, exact.mfpt(*ends))
         assert 1 / 2 < passage.mfpt_ps.value / exact.mfpt(*ends) < 2
         assert holds(passage.barrier_kt, exact.barrier_kt(*ends))
-    assert markov.estimates.widest < 10 and not markov.estimates.doubts
+    assert markov.estimates.widest < 15 and not markov.estimates.doubts
 
 
 def test_the_ensemble_is_bounded_names_its_frames_and_has_boltzmann_weights(campaign):

@@ -67,4 +67,6 @@ def create_app(controller: Controller, tokens: Tokens) -> FastAPI:
     app.include_router(metrics.router, **guarded)
     for page in (health, dashboard, docs):
         app.include_router(page.router)
+    # Starlette would build it at the first request, and a cluster's two servers can get theirs at once.
+    app.middleware_stack = app.build_middleware_stack()
     return app
