@@ -65,7 +65,7 @@ def importing(scratch):
 def mechanism(scratch):
     for name, (ours, theirs) in mechanism_speed.measure().items():
         work, _, baseline = name.partition(", beside ")
-        yield f"Villin: {work}", f"{ours:.2g} ms", f"{theirs:.2g} ms, {baseline}", theirs / ours, ""
+        yield f"Villin: {work}", f"{ours:.3g} ms", f"{theirs:.3g} ms, {baseline}", theirs / ours, ""
 
 
 def pages(scratch):

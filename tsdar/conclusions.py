@@ -9,7 +9,6 @@ from tsdar.chart import Pair
 from tsdar.committors import FEWEST_FRAMES, HOPELESS, Outcomes
 from tsdar.estimates import Estimates, better_of, disagree
 from tsdar.findings import Findings, FoundFrame
-from tsdar.pieces import apart_in_time
 from tsdar.plan import Schedule
 from tsdar.results import Check, Committor, Estimate
 from tsdar.shares import Allowances
@@ -224,28 +223,27 @@ def _judged(pair: Pair, tried: list[Trial], untested: Barrier | None, weighed: b
         t for t in ranked if t.frame not in verified and (t.source == "walkers" if boltzmann else not t.asked)
     ]
     hopeful = [trial for trial in others if trial.outcomes.evidence > HOPELESS]
-    if not best and not hopeful:
-        hopeful = [trial for trial in others if trial.outcomes.first and trial.outcomes.second]
-    best = verification.distinct(best + hopeful[: max(USUAL_FRAMES - len(best), 0)])[:MOST_FRAMES]
-    frames = [_frame(trial, trial.frame in verified) for trial in best]
-    # A candidate that has not been shot from is a better guess than one whose shots all went one way.
-    if untested and not verified and not boltzmann:
-        shot = {trial.frame for trial in tried}
-        fresh = [each for each in untested.frames if (each.found.segment, each.found.frame) not in shot]
-        ids = [(each.found.segment, each.found.frame) for each in fresh]
-        rows = apart_in_time(ids, [trial.frame for trial in best])
-        frames += [fresh[row] for row in rows[: USUAL_FRAMES - len(frames)]]
-    if not frames:
-        best = verification.distinct(others[:3])
-        frames = [_frame(trial, verified=False) for trial in best]
-    if untested and not family and not best:
+    if not best and not hopeful:  # those whose shots went both ways are the nearest misses
+        hopeful = [trial for trial in others if trial.outcomes.first and trial.outcomes.second] or others[:3]
+    best += hopeful[: max(USUAL_FRAMES - len(best), 0)]
+    best = verification.distinct(best)[:MOST_FRAMES]
+    if untested and not best:
         return untested
     firsts = [Outcomes.of(trial.ends[:FIRST_SHOTS], pair) for trial in family]
     ensemble = committors.describe_ensemble(firsts)
     return Barrier(
         pair=pair,
-        frames=frames,
-        crossings=len({trial.crossing for trial in best}) or (untested.crossings if untested else 0),
+        frames=[
+            Frame(
+                FoundFrame(
+                    segment=trial.frame[0], frame=trial.frame[1], ood_score=trial.ood_score, whole=True
+                ),
+                trial.outcomes.committor(),
+                trial.frame in verified,
+            )
+            for trial in best
+        ],
+        crossings=len({trial.crossing for trial in best}),
         weighted=boltzmann and weighed,
         ensemble_verified=committors.ensemble_passes(firsts),
         tried=len(family),
@@ -253,8 +251,3 @@ def _judged(pair: Pair, tried: list[Trial], untested: Barrier | None, weighed: b
         spread=ensemble and ensemble[1],
         histogram=tuple(committors.histogram([trial.outcomes for trial in family])),
     )
-
-
-def _frame(trial: Trial, verified: bool) -> Frame:
-    found = FoundFrame(segment=trial.frame[0], frame=trial.frame[1], ood_score=trial.ood_score, whole=True)
-    return Frame(found, trial.outcomes.committor(), verified)
