@@ -78,7 +78,7 @@ def number_to_keep(result: FitResult, bottoms: np.ndarray, was_known: Callable[[
 def _lasts_behind_barriers(result: FitResult, count: int) -> bool:
     """Whether so many states would all be slow to leave, and not only by diffusion along one basin."""
     slow = np.count_nonzero(result.timescales >= SLOW_LAGS * result.lag)
-    return count - 1 <= slow and has_barriers(result.markov_model, count)
+    return count - 1 <= int(slow) and has_barriers(result.markov_model, count)
 
 
 def _merges(result: FitResult, bottoms: np.ndarray) -> bool:
