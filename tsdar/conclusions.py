@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from tsdar import committors, verification
 from tsdar.chart import Pair
 from tsdar.committors import FEWEST_FRAMES, HOPELESS, Outcomes
@@ -19,6 +21,7 @@ from tsdar.verification import ENOUGH_TO_REPLACE, FIRST_SHOTS, Trial
 MOST_FRAMES, USUAL_FRAMES = 100, 20  # for each pair: verified ones, and any
 # To have converged:
 FEWEST_VERIFIED, FEWEST_CROSSINGS = 20, 5
+ROUNDS_TO_SETTLE = 30  # with the same states, where that is less than half of the sampling
 WIDEST = 2.0  # the ratio of an interval's ends
 MATTERS = 0.5  # of the most attention that flat walkers give a pair
 
@@ -53,17 +56,19 @@ class Barrier:
 class Conclusions:
     findings: Findings
     survey: Survey | None
-    history: list[tuple[int, int]]  # each round's frames and number of states
+    history: list[tuple[int, int]]  # the latest rounds' frames and numbers of states
     schedule: Schedule | None  # None where nothing is simulated
     allowances: Allowances | None
-    superseded: bool = False  # whether shots or walkers ran under states that have since changed
+    superseded: bool = False  # whether shots or walkers ran under cores that have since been drawn again
     inherited: Sequence[Trial] = ()  # those of their frames that still hold
 
     @cached_property
     def estimates(self) -> Estimates:
-        return (
-            better_of(self.survey.estimates if self.survey else None, self.findings.estimates) or Estimates()
-        )
+        walked, markov = self.survey.estimates if self.survey else None, self.findings.estimates
+        best = better_of(walked, markov) or Estimates()
+        # Where neither says anything, the reasons that matter are those of the method in use.
+        given_up = self.survey and self.survey.walkers_gave_up and not best.hidden_motion
+        return markov if markov and given_up and not best.known else best
 
     @property
     def by_walkers(self) -> bool:
@@ -78,6 +83,8 @@ class Conclusions:
             for barrier in self.findings.transition_states
         }
         own = self.survey.trials if self.survey else []
+        if self.survey and self.survey.weighed:
+            found |= {pair: _drawn(pair, offers) for pair in found if (offers := self.survey.offers(pair))}
         for pair, tried in verification.better_tested(own, self.inherited).items():
             is_own = any(tried[0] is trial for trial in own)
             if pair in found or (self.survey and pair in self.survey.chart.pairs):
@@ -89,20 +96,19 @@ class Conclusions:
     def notes(self) -> list[str]:
         notes = list(self.estimates.doubts)
         walked, markov = self.survey and self.survey.estimates, self.findings.estimates
-        if self.inherited:
-            notes.append(
-                "The states changed after shots had been run. Frames between two that did not change keep their "
-                "committors. All else that was found with the old cores is left out."
+        if self.inherited or self.superseded:
+            kept = " Frames between two states that did not change keep their committors." * bool(
+                self.inherited
             )
-        elif self.superseded:
             notes.append(
-                "The states changed after shots had been run, so what was found with the old cores is left out."
+                "The states changed after shots had been run, or a larger budget had their cores drawn again. "
+                f"What was measured with the old cores is left out.{kept}"
             )
         if walked and markov and disagree(walked, markov):
             notes.append(
                 "A Markov model of the sampling disagrees with the flat walkers, whose estimates are given."
             )
-        if len(self.findings.states) > 1 and not self.estimates.known and (why := self._why_unmeasured()):
+        if why := self._why_unmeasured():
             notes.append(why)
         for barrier in self.barriers:
             between = "between states {} and {}".format(*barrier.pair)
@@ -130,13 +136,19 @@ class Conclusions:
     def _why_unmeasured(self) -> str | None:
         if self.schedule is None or self.allowances is None or (self.survey and self.survey.estimates):
             return None
+        if len(self.findings.states) < 2 or self.estimates.known:
+            return None
         null = "Populations, passage times and barriers are null"
         if not self.allowances.measuring:
             return f"{null}: measuring has no share of the budget."
+        if self.superseded and not (self.survey and self.survey.pilot):
+            return f"{null}: the states changed, so measuring must begin again. {MORE}"
         if self.survey is None or self.survey.pilot is None:
             return f"{null}: measuring has not begun. It follows exploring, and a larger budget would leave it more."
         if self.survey.pilot.slow or self.survey.setbacks:
-            return f"{null}: flat walkers do not suit these barriers, and a Markov model needs more data."
+            return (
+                f"{null}: flat walkers do not suit these barriers, and a Markov model needs more data. {MORE}"
+            )
         needed = format_time(
             float(f"{self.survey.pilot.fewest_walking_steps * self.schedule.timestep_ps:.2g}")
         )
@@ -154,14 +166,16 @@ class Conclusions:
             )
         if self.allowances is None:
             often = bool(self.estimates.populations) and all(self.estimates.populations)
-            reason = f"The trajectories pass between the {count} states {'often' if often else 'too seldom to tell'}."
-            advice = "Add more trajectories, or give the campaign a budget."
+            shown = "pass often between" if often else "do not show an equilibrium between"
+            reason = f"The trajectories {shown} the {count} states."
+            advice = "Add unbiased trajectories, or give the campaign a budget."
             return Check(subject="states", converged=often, reason=reason, advice=None if often else advice)
         now = self.history[-1][0]
         since = min(
             frames for frames, _ in self.history if all(n == count for f, n in self.history if f >= frames)
         )
-        settled = 2 * since <= now and now >= self.allowances.head_start
+        stood = sum(frames >= since for frames, _ in self.history)
+        settled = (2 * since <= now or stood >= ROUNDS_TO_SETTLE) and now >= self.allowances.head_start
         reason = f"The same {count} states have stood for the last {1 - since / now:.0%} of the sampling."
         reason = reason if since < now else f"The {count} states date from the latest round."
         return Check(subject="states", converged=settled, reason=reason, advice=None if settled else MORE)
@@ -200,6 +214,8 @@ class Conclusions:
         if widest == float("inf"):
             reason = f"{'Some' if self.estimates.known else 'All'} populations and passage times are unknown."
         advice = next(iter(self.estimates.doubts), None) if widest == float("inf") else None
+        if not (self.survey and self.survey.pilot and self.survey.pilot.slow):
+            advice = self._why_unmeasured() or advice
         more = MORE if self.allowances else "Add more trajectories."
         return Check(
             subject="estimates",
@@ -207,6 +223,17 @@ class Conclusions:
             reason=reason,
             advice=None if widest <= WIDEST else advice or more,
         )
+
+
+def _drawn(pair: Pair, offers: list[Trial]) -> Barrier:
+    """Frames that flat walkers screened, by their weights, for a pair whose frames no shots have tested."""
+    drawn = verification.choose(offers, [], USUAL_FRAMES, np.random.default_rng(0))
+    crossings = len({trial.crossing for trial in drawn})
+    return Barrier(pair, [Frame(_found(trial)) for trial in drawn], crossings, weighted=True)
+
+
+def _found(trial: Trial) -> FoundFrame:
+    return FoundFrame(segment=trial.frame[0], frame=trial.frame[1], ood_score=trial.ood_score, whole=True)
 
 
 def _judged(pair: Pair, tried: list[Trial], untested: Barrier | None, weighed: bool) -> Barrier:
@@ -233,16 +260,7 @@ def _judged(pair: Pair, tried: list[Trial], untested: Barrier | None, weighed: b
     ensemble = committors.describe_ensemble(firsts)
     return Barrier(
         pair=pair,
-        frames=[
-            Frame(
-                FoundFrame(
-                    segment=trial.frame[0], frame=trial.frame[1], ood_score=trial.ood_score, whole=True
-                ),
-                trial.outcomes.committor(),
-                trial.frame in verified,
-            )
-            for trial in best
-        ],
+        frames=[Frame(_found(trial), trial.outcomes.committor(), trial.frame in verified) for trial in best],
         crossings=len({trial.crossing for trial in best}),
         weighted=boltzmann and weighed,
         ensemble_verified=committors.ensemble_passes(firsts),

@@ -182,8 +182,10 @@ def _ridge_rows(
         return np.zeros(0, np.intp)
     merit = pool.ridge_promise(frontier.model.ood_threshold)
     rows = pool.distinct(merit * (pool.pairs == sorted(pair)).all(axis=1))
-    # A ridge that the network has only guessed may lie low on a basin's wall. It must not rule out a real one.
-    rows = np.union1d(frontier.low_lying(rows), frontier.low_lying(rows[pool.balanced[rows]]))
+    # A ridge that the network has only guessed may lie low on a basin's wall, and a walker may have balanced there by
+    # chance. Neither may rule out the other's frames, which may be the real ones.
+    scored, balanced = rows[pool.ood[rows] >= frontier.model.ood_threshold], rows[pool.balanced[rows]]
+    rows = np.union1d(frontier.low_lying(scored), frontier.low_lying(balanced))
     turns = rank_within(pool.cells[rows], merit[rows])
     return draw(rows, PROMISE_POWER * np.log(merit[rows]) - 2 * np.log1p(turns), count, rng)
 

@@ -6,7 +6,8 @@ from pydantic import BaseModel
 from tsdar.records import Record
 from tsdar.results import Estimate, MarkovChecks, Profile
 
-ENSEMBLE_FRAMES = 20_000  # at most
+ENSEMBLE_FRAMES, ENSEMBLE_BYTES = 20_000, 15 * 2**20  # at most
+LABEL_BYTES = 56  # of a frame, beside its features
 
 
 class Passage(BaseModel):
@@ -24,11 +25,16 @@ class Estimates(BaseModel):
     profiles: list[Profile] = []
     markov_model: MarkovChecks | None = None
     doubts: list[str] = []
+    hidden_motion: bool = False  # whether walkers were stuck apart in one that the features do not show
 
     @property
     def known(self) -> int:
         """How many populations and passage times are not null."""
         return sum(estimate is not None for estimate in self.wanted)
+
+    @property
+    def known_barriers(self) -> int:
+        return sum(passage.barrier_kt is not None for passage in self.passages)
 
     @property
     def wanted(self) -> list[Estimate | None]:
@@ -46,16 +52,23 @@ def disagree(one: Estimates, other: Estimates) -> bool:
 
 
 def better_of(walked: Estimates | None, markov: Estimates | None) -> Estimates | None:
-    """Those that say most, and then the more precise. Where the two disagree, the walkers' assume less."""
-    if not walked or not markov or disagree(walked, markov):
+    """Those that say most, and then the more precise.
+
+    Where the two disagree, the walkers' assume less. A motion that is hidden from the features spoils a Markov model.
+    """
+    if not walked or not markov or walked.hidden_motion or disagree(walked, markov):
         return walked or markov
-    return max(walked, markov, key=lambda each: (each.known, -each.widest))
+    return max(walked, markov, key=lambda each: (each.known, each.known_barriers, -each.widest))
 
 
 def effective_count(weights: np.ndarray) -> np.ndarray:
     """Kish's: how many equal rows would be worth as much as these."""
     scaled = weights / np.maximum(weights.max(axis=0, initial=0), 1e-300)
     return scaled.sum(axis=0) ** 2 / np.maximum((scaled**2).sum(axis=0), 1)
+
+
+def ensemble_room(n_features: int) -> int:
+    return min(ENSEMBLE_FRAMES, ENSEMBLE_BYTES // (4 * n_features + LABEL_BYTES))
 
 
 class Ensemble(Record):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from tsdar.chart import BINS_PER_LEG, Chart
+from tsdar.chart import BINS_PER_LEG, LEG_LEVELS, Chart, first_apart
 from tsdar.markov_model import reversible_flux
 from tsdar.records import Record
 
@@ -24,6 +24,7 @@ ROUTE_VISITS = 60  # of all the bins that carry a pair's current
 FEW_PASSAGES = 5
 TINY = 1e-200
 LEAST_ATTENTION = 0.02
+LEDGE_SHARE = 0.1
 # A frame is a transition state if its shots divide: (after this many, the lesser share is at least this many).
 SCREEN = ((4, 1), (8, 2), (16, 6))
 
@@ -86,7 +87,7 @@ class Guide:
         committors = _committors(flux, cores, chart.n_states)
         links = np.array([flux[cores == state].sum(axis=0) @ committors for state in range(chart.n_states)])
         np.fill_diagonal(links, 0)
-        shares, heights = _shares_and_heights(chart, links, basins)
+        shares, heights = _shares_and_heights(chart, links, basins, _to_ledges(chart, populations, links))
         # The answer needs every link, and a low barrier may be quick to walk over, or not.
         made = (passages + passages.T)[*np.transpose(chart.pairs)] + FEW_PASSAGES
         needs = shares * np.clip(heights * made[(shares * heights).argmax()] / made, heights / 3, 1)
@@ -129,7 +130,23 @@ def _committors(flux: np.ndarray, cores: np.ndarray, n_states: int) -> np.ndarra
     return committors
 
 
-def _shares_and_heights(chart: Chart, links: np.ndarray, basins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _to_ledges(chart: Chart, populations: np.ndarray, links: np.ndarray) -> np.ndarray:
+    """(pairs,): whether it leads to a *ledge*: a state whose core holds less than the top of every barrier.
+
+    Diffusion on a high plateau is slow enough to make a state of it, and the climb to it would take most visits.
+    """
+    if len(chart.pairs) == 1 or first_apart(links > 0):
+        return np.zeros(len(chart.pairs), bool)
+    by_route = populations.reshape(-1, 2, BINS_PER_LEG)[..., LEG_LEVELS:].sum(axis=(1, 2))
+    crests = np.bincount([chart.pairs.index(route) for route in chart.routes], by_route)
+    ledges = np.bincount(chart.cores() + 1, populations)[1:] < crests.min()
+    to_ledges = ledges[np.array(chart.pairs)].any(axis=1)
+    return to_ledges & ~to_ledges.all()
+
+
+def _shares_and_heights(
+    chart: Chart, links: np.ndarray, basins: np.ndarray, to_ledges: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """A pair matters less if a way round carries more, or if its barrier is low. Both are 1 until it is joined."""
     first, second = np.transpose(chart.pairs)
     widest = links
@@ -137,5 +154,5 @@ def _shares_and_heights(chart: Chart, links: np.ndarray, basins: np.ndarray) -> 
         widest = np.maximum(widest, np.minimum(widest[:, via, None], widest[via]))
     direct, best = links[first, second], widest[first, second]
     heights = np.log(np.maximum(basins[first], basins[second]) / (best + TINY) + 1)
-    heights = np.where(best > 0, heights / heights[best > 0].max(initial=TINY), 1)
-    return np.sqrt((direct + TINY) / (best + TINY)), heights
+    heights = np.where(best > 0, heights / heights[(best > 0) & ~to_ledges].max(initial=TINY), 1)
+    return np.where(to_ledges, LEDGE_SHARE, np.sqrt((direct + TINY) / (best + TINY))), np.minimum(heights, 1)

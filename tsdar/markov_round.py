@@ -2,14 +2,11 @@
 
 import numpy as np
 
-from tsdar.estimates import ENSEMBLE_FRAMES, Ensemble
+from tsdar.estimates import Ensemble, ensemble_room
 from tsdar.fit_result import FitResult
 from tsdar.lineages import Ancestry, Sources
 from tsdar.markov_estimates import MarkovEstimates, estimate
 from tsdar.round_sample import Stretch
-
-ENSEMBLE_BYTES = 15 * 2**20
-LABEL_BYTES = 56  # of a frame, beside its features
 
 
 def measure_sample(
@@ -47,8 +44,7 @@ def _ensemble(
     merit = sum(
         each / (np.bincount(strata, each)[strata] + 1e-300) for each in (weights, (weights > 0) * 1.0)
     )
-    room = min(ENSEMBLE_FRAMES, ENSEMBLE_BYTES // (4 * data.n_features + LABEL_BYTES))
-    frames, chances = _priority_sample(np.asarray(merit), room, rng)
+    frames, chances = _priority_sample(np.asarray(merit), ensemble_room(data.n_features), rng)
     weights = weights[frames] / chances
     return Ensemble(
         ids=sources.locate(*data.locate(frames).T),

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from tsdar.chart import Chart, Pair, first_apart
-from tsdar.estimates import ENSEMBLE_FRAMES, Ensemble, Estimates
+from tsdar.estimates import Ensemble, Estimates, ensemble_room
 from tsdar.flat_walkers import WALKERS_PER_TEAM, Guide, Stint
 from tsdar.pieces import FrameId
 from tsdar.records import Record
@@ -15,6 +15,7 @@ from tsdar.scouting import trim
 from tsdar.trained_model import TrainedModel
 from tsdar.verification import Trial, better_tested
 from tsdar.walker_estimates import Measurement, estimate
+from tsdar.walker_records import NEGLIGIBLE
 
 FEWEST_MOVE_STEPS = 15  # fresh velocities cost as much as a few steps, and too many of them add heat
 SLOW_SHOT = 0.75  # of a segment. A transition path is two shots long.
@@ -31,7 +32,6 @@ STINTS_TO_CONNECT = 5  # of each team
 SCOUTING_STINTS = (3, 9)  # of each team: at least, and at most
 BURN_IN = 0.15
 ESTIMATE_GROWTH = 1.3
-ENSEMBLE_BYTES = 16 * 2**20
 BARRIER_WEIGHT = 1e-6  # screened frames keep their weights among themselves, but are not counted twice
 
 
@@ -140,7 +140,7 @@ class Survey(Record):
         """How to measure, given so many steps to do it with. None if no way can use them."""
         if self.pilot is None:
             return None
-        if self.pilot.slow or self.setbacks >= MOST_SETBACKS:
+        if self.pilot.slow or self.walkers_gave_up:
             return "Markov model"
         if self.teams:
             margin = MARGIN_SHOTS * self.walkers_shots.per_shot(self.pilot.shot_steps)
@@ -148,6 +148,10 @@ class Survey(Record):
         if steps > self.pilot.fewest_walking_steps:
             return "flat walkers"
         return "Markov model" if self.longest_shot_steps >= RESOLVING_FRAMES * steps_per_frame else None
+
+    @property
+    def walkers_gave_up(self) -> bool:
+        return self.setbacks >= MOST_SETBACKS
 
     @property
     def longest_shot_steps(self) -> float:
@@ -161,8 +165,9 @@ class Survey(Record):
 
     @property
     def weighed(self) -> bool:
-        """Whether the walkers' weights have passed their checks."""
-        return bool(self.estimates and self.estimates.populations and all(self.estimates.populations))
+        """Whether the walkers' weights have passed their checks, but perhaps for states that hold next to nothing."""
+        known = self.estimates.populations if self.estimates else []
+        return sum(population.value for population in known if population) > 1 - NEGLIGIBLE
 
     def offers(self, pair: Pair) -> list[Trial]:
         """None while they are too few for a draw by their weights to mean anything."""
@@ -276,7 +281,7 @@ class Survey(Record):
 def _thinned(ensemble: Ensemble) -> Ensemble:
     """Evenly, and the barriers' frames apart from the rest."""
     assert ensemble.weights is not None
-    room = min(ENSEMBLE_FRAMES, ENSEMBLE_BYTES // ensemble.features[0].nbytes)
+    room = ensemble_room(ensemble.features.shape[1])
     rng, keep = np.random.default_rng(0), np.zeros(len(ensemble.ids), bool)
     on_barrier = ensemble.on_barrier[:, 0] >= 0
     for group, share in ((on_barrier, 0.1), (~on_barrier, 0.9)):

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from itertools import permutations
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 from scipy.special import expit, stdtrit
 
-from tsdar.chart import Chart, first_apart
+from tsdar.chart import Chart
 from tsdar.committors import MOST_UNDECIDED
 from tsdar.estimates import Estimates, Passage, effective_count
 from tsdar.flat_walkers import Stint
 from tsdar.results import Estimate, Profile
-from tsdar.walker_records import PROFILE_EDGES, WalkerRecords
+from tsdar.walker_records import PROFILE_EDGES, WalkerRecords, can_ignore
 
 FEWEST_PASSAGES = 24  # of walkers, from core to core
 FEWEST_WALKERS = 10  # that made them
@@ -29,6 +30,10 @@ LOWEST_BARRIER_KT = 3
 TIME_STEP_ERROR, SCREEN_ERROR = 0.03, 0.08
 
 LONGER = "A larger budget would help."
+SELDOM = (
+    "Flat walkers have passed too seldom between states {} and {} to weigh one against the other. "
+    f"{LONGER} So might features that resolve the barrier better."
+)
 STUCK = (
     "Flat walkers stayed apart in some slow motion, so the intervals cover the answers on both sides of it, and are "
     "null where that is too wide. Features that show that motion would help."
@@ -40,7 +45,7 @@ class Measurement:
     estimates: Estimates
     frame_weights: np.ndarray  # of the stints' kept frames, in order; rough unless populations are known
     screen_weights: np.ndarray  # and of their screens
-    slow_motion: bool = False  # whether walkers were found to stay apart
+    slow_motion: bool = False  # whether walkers stayed apart in one that a Markov model might resolve
 
 
 def estimate(chart: Chart, stints: Sequence[Stint], check_ps: float) -> Measurement:
@@ -52,8 +57,12 @@ def estimate(chart: Chart, stints: Sequence[Stint], check_ps: float) -> Measurem
         records.frame_weights(whole["bins"], units >= 0),
         records.screen_weights(whole["bins"], units >= 0),
     )
-    if doubt := _too_few_passages(records):
-        return Measurement(Estimates(doubts=[doubt]), *weights)
+    states = np.bincount(chart.state_of_bin, whole["bins"])
+    sets = _well_passed_sets(records)
+    weighed = sets == sets[states.argmax()]
+    doubts = [] if weighed.all() else [SELDOM.format(*sorted((states.argmax(), weighed.argmin())))]
+    if not (states.all() and can_ignore(states, weighed)):
+        return Measurement(Estimates(doubts=doubts or [SELDOM.format(0, 1)]), *weights)
     walkers = np.unique(records.moves[:, 0] // 2)
     without = [records.measure(units // 2 != walker, whole["bins"]) for walker in walkers]
     with np.errstate(all="ignore"):
@@ -61,28 +70,33 @@ def estimate(chart: Chart, stints: Sequence[Stint], check_ps: float) -> Measurem
             name: np.std([each[name] for each in without], axis=0) * np.sqrt(len(walkers) - 1)
             for name in whole
         }
+    # Nothing is known of a slight state that walkers seldom reached, and it has no say in the checks.
+    errors["populations"][~weighed] = np.nan
+    errors["times"][~np.outer(weighed, weighed)] = errors["barriers"][~np.outer(weighed, weighed)] = np.nan
+    errors["profiles"][~weighed[np.array(chart.pairs)].all(axis=1)] = np.nan
+    camps = _camps(records, walkers, records.shapes)
+    hidden = bool(camps) and not _camps(records, walkers, records.features)
     if doubt := _disagreement(records, units, walkers, whole, errors):
-        return Measurement(Estimates(doubts=[doubt]), *weights, slow_motion=True)
+        return Measurement(Estimates(doubts=[doubt], hidden_motion=hidden), *weights, slow_motion=not hidden)
 
     t = stdtrit(len(walkers) - 1, 0.975)
     reach = {name: t * np.hypot(error, TIME_STEP_ERROR) for name, error in errors.items()}
     reach["barriers"] = np.hypot(reach["barriers"], t * SCREEN_ERROR)
     # Where walkers are stuck on either side of some motion, the truth may lie with either group.
-    camps = _camps(records, walkers)
     for camp in camps:
         alone = records.measure(np.isin(units // 2, camp), whole["bins"])
         with np.errstate(all="ignore"):
             for name, half in reach.items():
                 own = np.abs(alone[name] - whole[name]) + t * errors[name] * np.sqrt(len(walkers) / len(camp))
                 reach[name] = np.maximum(half, own)
-    doubts = [STUCK] if camps else []
+    doubts += [STUCK] if camps else []
     populations = [
         _interval(value, half, expit)
         for value, half in zip(whole["populations"], reach["populations"], strict=True)
     ]
-    if None in populations:
+    if too_wide := any(each is None for each, wanted in zip(populations, weighed, strict=True) if wanted):
         doubts.append(f"A population is null because its interval spans more than a factor of ten. {LONGER}")
-    passages = _passages(records, whole, reach, doubts)
+    passages = _passages(records, weighed, whole, reach, doubts)
     profiles = []
     for pair, energies, half in zip(chart.pairs, whole["profiles"], reach["profiles"], strict=True):
         known = np.isfinite(half)
@@ -96,24 +110,21 @@ def estimate(chart: Chart, stints: Sequence[Stint], check_ps: float) -> Measurem
                     error_kt=half[known].tolist(),
                 )
             )
-    estimates = Estimates(populations=populations, passages=passages, profiles=profiles, doubts=doubts)
-    return Measurement(estimates, *weights, slow_motion=bool(camps) and None in populations)
+    estimates = Estimates(
+        populations=populations, passages=passages, profiles=profiles, doubts=doubts, hidden_motion=hidden
+    )
+    return Measurement(estimates, *weights, slow_motion=bool(camps) and not hidden and too_wide)
 
 
-def _too_few_passages(records: WalkerRecords) -> str | None:
-    """A walker that has not been over the barriers and back still remembers where it was put."""
+def _well_passed_sets(records: WalkerRecords) -> np.ndarray:
+    """Each state's set. A walker that has not been over the barriers and back still remembers where it was put."""
     n_states = records.chart.n_states
     walkers, ends = records.passages[:, 0] // 2, np.sort(records.passages[:, 1:], axis=1)
     links = np.zeros((n_states, n_states), bool)
     for pair in np.unique(ends, axis=0):
         made = walkers[(ends == pair).all(axis=1)]
         links[tuple(pair)] = len(made) >= FEWEST_PASSAGES and len(set(made)) >= FEWEST_WALKERS
-    if apart := first_apart(links):
-        return (
-            f"Flat walkers have passed too seldom between states {apart[0]} and {apart[1]} to weigh one against "
-            f"the other. {LONGER} So might features that resolve the barrier better."
-        )
-    return None
+    return connected_components(links, directed=False)[1]
 
 
 def _disagreement(
@@ -149,12 +160,12 @@ def _disagreement(
     return None
 
 
-def _camps(records: WalkerRecords, walkers: np.ndarray) -> list[np.ndarray]:
-    """The two groups of walkers whose shapes stay apart all through the run, bin for bin; if there are such."""
+def _camps(records: WalkerRecords, walkers: np.ndarray, values: np.ndarray) -> list[np.ndarray]:
+    """The two groups of walkers whose kept frames' `values` stay apart throughout, bin for bin; if any."""
     units, bins = records.kept[:, :2].T
     if len(np.unique(units)) < 2 * len(walkers):
         return []
-    unexplained = records.shapes - _means(records.shapes, bins)[bins]
+    unexplained = values - _means(values, bins)[bins]
     early, late = (_means(unexplained, units)[2 * walkers + half] for half in (0, 1))
     early, late = early - early.mean(axis=0), late - late.mean(axis=0)
     persistence = (
@@ -174,27 +185,35 @@ def _means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def _passages(
-    records: WalkerRecords, whole: dict[str, np.ndarray], reach: dict[str, np.ndarray], doubts: list[str]
+    records: WalkerRecords,
+    weighed: np.ndarray,
+    whole: dict[str, np.ndarray],
+    reach: dict[str, np.ndarray],
+    doubts: list[str],
 ) -> list[Passage]:
     n_states, everything = records.chart.n_states, np.ones(len(records.shots), bool)
     flows = records.path_weights(whole["bins"], everything)[:, None, None] * records.crossings[2][:, 0]
     screened = records.screen_weights(whole["bins"], np.ones(records.moves[:, 0].max() + 2, bool))
-    timed = False
-    if apart := first_apart(effective_count(flows) >= FEWEST_PATHS):
+    _, sets = connected_components(effective_count(flows) >= FEWEST_PATHS, directed=False)
+    joined = sets[:, None] == sets
+    if len(apart := np.argwhere(~joined & np.outer(weighed, weighed))):
         doubts.append(
-            f"Too few two-way shots have joined states {apart[0]} and {apart[1]} to time them. {LONGER}"
+            "Too few two-way shots have joined states {} and {} to time them. ".format(*apart[0]) + LONGER
         )
-    elif records.shots[:, 3].mean() > MOST_UNDECIDED:
+    if len(records.shots) and records.shots[:, 3].mean() > MOST_UNDECIDED:
+        joined[:] = False
         doubts.append(
             "Passage times are null because many shots reached no core. There may be a state that has not been "
             "found yet: try a higher model.n_states, or a larger share for exploring."
         )
-    else:
-        timed = True
 
     passages = []
     for pair in permutations(range(n_states), 2):
+        if not weighed[list(pair)].all():
+            passages.append(Passage(source=pair[0], target=pair[1]))
+            continue
         time = barrier = None
+        timed = joined[pair]
         core_effect = abs(whole["times"][pair] - whole["times with wide cores"][pair]) if timed else 0
         if core_effect > MOST_CORE_EFFECT:
             doubts.append(
@@ -219,11 +238,10 @@ def _passages(
                     f"The barrier between {pair[0]} and {pair[1]} is null: it is under {LOWEST_BARRIER_KT} kT from one "
                     "side, so its committor depends on where the cores are drawn. The profile shows it."
                 )
-        elif not barrier and pair in records.chart.pairs:
-            doubts.append(
-                f"The barrier between {pair[0]} and {pair[1]} is null: too few frames on it were screened. "
-                "Little of the budget goes to a route that carries little of the flux."
-            )
+        elif not barrier and tuple(sorted(pair)) in records.chart.pairs:
+            said = "The barrier between {} and {} is null: ".format(*sorted(pair))
+            said += f"too few frames on it were screened. {LONGER}"
+            doubts += [said] * (said not in doubts)
         passages.append(Passage(source=pair[0], target=pair[1], mfpt_ps=time, barrier_kt=barrier))
     return passages
 

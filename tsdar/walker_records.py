@@ -16,6 +16,7 @@ from tsdar.chart import BINS_PER_LEG, CORE_LEVELS, WIDE_CORE_LEVELS, Chart, firs
 from tsdar.flat_walkers import SCREEN, TEAMS, WALKERS_PER_TEAM, Stint, count_moves, equilibrium_flux
 
 GROUPS = TEAMS * WALKERS_PER_TEAM  # where there are more walkers, several count as one
+NEGLIGIBLE = 1e-3  # of the least of the other states' populations
 PROFILE_EDGES = np.linspace(-1.25, 1.25, 32)
 
 
@@ -140,13 +141,18 @@ class WalkerRecords:
             }
 
 
+def can_ignore(populations: np.ndarray, kept: np.ndarray) -> bool:
+    """Whether the states that are not `kept` are so slight that no answer for the others depends on them."""
+    return kept.sum() > 1 and bool(populations[~kept].sum() <= NEGLIGIBLE * populations[kept].min())
+
+
 def _passage_times(flux: np.ndarray, populations: np.ndarray) -> np.ndarray:
     """(from, to): the mean time from entering one core to reaching another, by any way round."""
-    times = np.full(flux.shape, np.nan)
-    if not first_apart(flux > 0):
+    times, reached = np.full(flux.shape, np.nan), flux.sum(axis=1) > 0
+    if can_ignore(populations, reached) and not first_apart(flux[np.ix_(reached, reached)] > 0):
         laplacian = np.diag(flux.sum(axis=1)) - flux
-        for target in range(len(flux)):
-            rest = np.arange(len(flux)) != target
+        for target in np.flatnonzero(reached):
+            rest = reached & (np.arange(len(flux)) != target)
             times[rest, target] = np.linalg.solve(laplacian[np.ix_(rest, rest)], populations[rest])
     return times
 

@@ -3,13 +3,11 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from tsdar.conclusions import Conclusions
+from tsdar.conclusions import ROUNDS_TO_SETTLE, Conclusions
 from tsdar.findings import Findings
 from tsdar_server import campaigns
 from tsdar_server.db.tables import CampaignRow, RoundRow
 from tsdar_server.loop import rounds, surveys
-
-EARLIER_ROUNDS = 30
 
 
 def of(session: Session, campaign: CampaignRow, number: int | None = None) -> Conclusions:
@@ -28,7 +26,7 @@ def of(session: Session, campaign: CampaignRow, number: int | None = None) -> Co
         campaign_id=campaign.id, model_version=row.model_version
     )
     earlier = (
-        earlier.where(RoundRow.number <= row.number).order_by(RoundRow.number.desc()).limit(EARLIER_ROUNDS)
+        earlier.where(RoundRow.number <= row.number).order_by(RoundRow.number.desc()).limit(ROUNDS_TO_SETTLE)
     )
     history = [(frames, len(found["states"])) for frames, found in session.execute(earlier) if found][::-1]
     survey = surveys.of_round(session, campaign, row.number)

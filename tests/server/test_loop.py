@@ -8,6 +8,7 @@ from in_process import InProcess
 from sqlalchemy import func, select
 
 from tsdar.schemas import CampaignChange
+from tsdar.spec import SamplingSpec
 from tsdar_server import campaigns, tasks
 from tsdar_server.db.tables import PieceRow
 from tsdar_server.errors import Gone
@@ -15,6 +16,7 @@ from tsdar_server.loop import advance as loop
 from tsdar_server.loop import stopping
 from tsdar_server.loop.frontiers import Frontiers
 from tsdar_worker.messages import Failure, Simulated
+from tsdar_worker.tasks.equilibrate import budget_of
 
 
 class ByHand(InProcess):
@@ -118,6 +120,11 @@ def test_an_analysis_that_keeps_failing_fails_the_campaign_and_is_run_again_on_r
         assert campaign.error == "Fault 2"
         campaigns.resume(campaign)
     run.finish()
+
+
+def test_a_wall_time_without_a_budget_sizes_the_budget():
+    hour, night = (budget_of(SamplingSpec.read(given), 240) for given in ({}, {"wall_time": "12 h"}))
+    assert (hour, night) == (10_000, 120_000)
 
 
 def test_a_campaign_stops_on_its_wall_time_and_goes_on_if_given_more(start, monkeypatch):

@@ -10,13 +10,14 @@ from in_process import InProcess
 
 from tsdar import walker_estimates
 from tsdar.brownian import energy
+from tsdar.estimates import Estimates, Passage, better_of
 from tsdar.exact import ExactAnswers
 from tsdar.potentials import TWO_CHANNELS
-from tsdar.results import Results
+from tsdar.results import Estimate, Results
 from tsdar.schemas import CampaignChange
 from tsdar.summary import summary
 from tsdar.survey import Pilot, Survey
-from tsdar.walker_records import WalkerRecords
+from tsdar.walker_records import WalkerRecords, _passage_times
 from tsdar_server import campaigns, conclusions, frames, tasks
 from tsdar_server.api.shots import get_shots
 from tsdar_server.ensembles import ensemble
@@ -217,8 +218,69 @@ def test_walkers_that_are_stuck_apart_in_a_motion_that_matters_give_nothing(walk
         return stint.model_copy(update={"moves": moves, "shapes": 0.1 * (stint.kept[:, :1] % 4 < 2)})
 
     measured = walker_estimates.estimate(chart, [stuck(stint, 0.5) for stint in stints], check_ps)
-    assert measured.slow_motion and not measured.estimates.known
+    assert measured.estimates.hidden_motion and not measured.estimates.known
     assert "slow motion" in measured.estimates.doubts[0]
+    markov = walker_estimates.estimate(*walked).estimates  # as if one had passed its own checks
+    assert better_of(measured.estimates, markov) is measured.estimates
+
+    def shown(stint):
+        return stint.model_copy(update={"features": stint.features + stint.shapes})
+
+    measured = walker_estimates.estimate(chart, [shown(stuck(stint, 0.5)) for stint in stints], check_ps)
+    assert measured.slow_motion and better_of(measured.estimates, markov) is markov
+
+
+def test_a_narrower_interval_does_not_cost_the_barriers():
+    def estimates(reach, barrier):
+        time = Estimate(value=1, low=1 / reach, high=reach, method="flat walkers")
+        return Estimates(
+            passages=[Passage(source=0, target=1, mfpt_ps=time, barrier_kt=time if barrier else None)]
+        )
+
+    assert better_of(estimates(1.35, True), estimates(1.3, False)).known_barriers == 1
+    assert better_of(estimates(1.35, True), estimates(1.3, True)).widest == pytest.approx(1.3**2)
+
+
+def test_a_slight_state_that_no_shot_reached_does_not_hide_the_others_passage_times():
+    flux = np.array([[0, 2, 0], [2, 0, 0], [0, 0, 0.0]])
+    times = _passage_times(flux, np.array([0.8, 0.2, 1e-8]))
+    assert (times[0, 1], times[1, 0]) == (0.4, 0.1) and np.isnan(times[2]).all()
+    assert np.isnan(_passage_times(flux, np.array([0.8, 0.1, 0.1]))).all()
+
+
+def test_with_no_shots_to_verify_the_structures_still_come_from_the_walkers(run):
+    concluded = read(run, conclusions.of)
+    [barrier] = replace(concluded, survey=concluded.survey.model_copy(update={"trials": []})).barriers
+    reported = {(frame.found.segment, frame.found.frame) for frame in barrier.frames}
+    assert barrier.weighted and reported and reported <= {trial.frame for trial in concluded.survey.offered}
+
+
+def test_the_advice_names_what_is_missing_and_states_can_settle_in_a_long_campaign(run):
+    concluded = read(run, conclusions.of)
+    unmeasured = replace(
+        concluded, findings=concluded.findings.model_copy(update={"estimates": Estimates(doubts=["Markov"])})
+    )
+    assert "must begin again" in replace(unmeasured, survey=None, superseded=True).checks[2].advice
+    too_poor = replace(unmeasured, survey=concluded.survey.model_copy(update={"estimates": None}))
+    assert "flat walkers need at least" in too_poor.checks[2].advice
+    late = [(10**7 + 10**5 * number, 2) for number in range(30)]
+    assert replace(concluded, history=late).checks[0].converged
+    assert not replace(concluded, history=[(late[0][0], 3), *late[1:]]).checks[0].converged
+
+
+def test_a_much_larger_budget_is_measured_on_a_chart_from_its_own_sampling(tmp_path):
+    """The first chart may lack a route, which would make passage times too long."""
+    run = start(tmp_path, "100 ps").finish()
+    first = read(run, surveys.stored)
+    assert first.piloted
+    with run.database.write() as session:
+        campaigns.change(
+            campaigns.find(session, run.id), CampaignChange.read({"sampling": {"budget": "800 ps"}})
+        )
+    while (due := run.due()[0]).kind not in ("shoot", "survey"):
+        run.run(due)
+    assert due.details["since"] > first.first_segment and "pilot" in due.details
+    run.database.close()
 
 
 def test_it_says_what_has_converged_and_stops_there_if_asked(run, found, folder, tmp_path, monkeypatch):
@@ -241,6 +303,9 @@ def test_it_says_what_has_converged_and_stops_there_if_asked(run, found, folder,
     ended = read(longer.finish(), results)
     assert ended.stop_reason == "converged" and ended.simulated_ps < 2600
     assert all(check.converged for check in ended.convergence)
+    assert read(longer, surveys.stored).round == read(run, surveys.stored).round, (
+        "a little more goes on measuring"
+    )
     longer.database.close()
 
 

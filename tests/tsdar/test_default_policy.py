@@ -76,6 +76,18 @@ def test_a_guessed_ridge_does_not_rule_out_a_higher_one_that_a_walker_has_proved
     } == {401}
 
 
+def test_frames_that_balanced_by_chance_low_in_a_basin_do_not_rule_out_the_ridge(pieces):
+    def walked(segment, x, energy_kt, balanced):
+        features = np.float32([x, 3]) + np.random.default_rng(0).normal(0, 0.01, (50, 2)).astype(np.float32)
+        measured = {"energies_kt": np.full(50, energy_kt), "balanced": np.full(50, balanced)}
+        return pieces[0].model_copy(
+            update={"segment": segment, "features": features, "walker": True} | measured
+        )
+
+    frontier = frontier_of(pieces, TWO_STATES).absorb([walked(400, 1, 0.0, True), walked(401, 0, 9.0, False)])
+    assert 401 in {seed.segment for seed in refine(frontier, (0, 1), 900, np.random.default_rng(0))}
+
+
 def test_a_basin_that_one_segment_has_found_gets_more_of_them(pieces):
     rng = np.random.default_rng(0)
     found = pieces[0].model_copy(update={"segment": 400, "features": rng.normal(5, 0.04, (50, 2))})

@@ -9,7 +9,7 @@ from tsdar_worker.engine import Engine
 from tsdar_worker.messages import PrepareOrder, SegmentOrder
 from tsdar_worker.recorder import Recorder
 from tsdar_worker.segment_run import SegmentRun
-from tsdar_worker.tasks.equilibrate import budget_for_an_hour, minimised, refusing_blow_ups, trial_speed
+from tsdar_worker.tasks.equilibrate import budget_of, minimised, refusing_blow_ups, trial_speed
 from tsdar_worker.tasks.featurise import features_for
 from tsdar_worker.tasks.prepare import prepare_here
 from tsdar_worker.traits import traits_of
@@ -61,7 +61,7 @@ def check_here(packed_order: bytes) -> Checked:
             lambda: None,
         )
         slot_ns_per_day = trial_speed(engine, start, dynamics, TRIAL_S, lambda: None)
-        budget_ps = spec.sampling.budget or budget_for_an_hour(slot_ns_per_day * order.slots)
+        budget_ps = budget_of(spec.sampling, slot_ns_per_day * order.slots)
         schedule = plan_schedule(spec, traits, budget_ps)
         # Frames one step apart take as much room as any others.
         frames = min(TRIAL_FRAMES, schedule.frames_per_segment)

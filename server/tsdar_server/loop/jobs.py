@@ -11,7 +11,7 @@ from tsdar.measuring_seeds import along_routes, measuring_frames
 from tsdar.shares import Allowances
 from tsdar.survey import Survey
 from tsdar_server import campaigns
-from tsdar_server.db.tables import CampaignRow, TaskRow
+from tsdar_server.db.tables import CampaignRow, RoundRow, TaskRow
 from tsdar_server.loop import bundles, rounds, shots, steering, surveys, walkers
 from tsdar_server.loop.pace import BUNDLE_S, Pace
 
@@ -49,16 +49,27 @@ def conclude(session: Session, campaign: CampaignRow) -> None:
 
 
 def _current_survey(session: Session, campaign: CampaignRow, allowances: Allowances) -> Survey | None:
-    """A survey begins once the head start of sampling has been analysed, and again if the states change."""
+    """A survey begins once the head start of sampling has been analysed, and again if its chart is outdated."""
     if not (allowances.verifying or allowances.measuring):
         return None
     if rounds.adopted(session, campaign).frames < allowances.head_start:
         return None
     survey = surveys.of_round(session, campaign, campaign.round)
-    # One that was begun early, for shots that a user asked for, has the poorer chart.
-    if survey is None or (not survey.piloted and not survey.in_flight and survey.round < campaign.round):
+    if survey is None or _outgrown(session, campaign, survey, allowances):
         survey = surveys.begin(session, campaign, campaign.round)
     return survey if survey and campaign.planned_frames >= survey.resting_until else None
+
+
+def _outgrown(session: Session, campaign: CampaignRow, survey: Survey, allowances: Allowances) -> bool:
+    """Whether its chart was drawn for a user's early shots, or for a smaller budget, and so may lack a route."""
+    if survey.round == campaign.round:
+        return False
+    if not survey.piloted and not survey.in_flight:
+        return True
+    growth = allowances.head_start / session.get_one(RoundRow, (campaign.id, survey.round)).frames
+    left = campaigns.schedule_of(campaign).budget_frames - campaign.planned_frames
+    # The more sampling the chart has missed, the more of the measuring is worth repeating.
+    return survey.used("refine") + survey.used("measure") < (growth - 1) * left / 2
 
 
 @dataclass

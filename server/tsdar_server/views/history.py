@@ -4,6 +4,7 @@ from itertools import takewhile
 
 from sqlalchemy.orm import Session
 
+from tsdar.conclusions import ROUNDS_TO_SETTLE
 from tsdar.estimates import Estimates
 from tsdar.results import Results
 from tsdar.schemas import Round
@@ -30,10 +31,7 @@ def estimates_so_far(session: Session, campaign: CampaignRow) -> list[tuple[floa
         return concluded.survey.history
     query = campaigns.finished_rounds(campaign).filter_by(model_version=campaign.model_version)
     query = query.order_by(RoundRow.number.desc())
-    found = [
-        (row.simulated_ps, findings_of(row))
-        for row in session.scalars(query.limit(conclusions.EARLIER_ROUNDS))
-    ]
+    found = [(row.simulated_ps, findings_of(row)) for row in session.scalars(query.limit(ROUNDS_TO_SETTLE))]
     alike = takewhile(lambda each: len(each[1].states) == len(concluded.findings.states), found)
     return [(time_ps, findings.estimates) for time_ps, findings in alike if findings.estimates][::-1]
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from tsdar.errors import InputError
 from tsdar.plan import Dynamics, plan_dynamics, plan_schedule, relaxation_frames, usual_interval_ps
+from tsdar.spec import SamplingSpec
 from tsdar.units import format_time
 from tsdar_worker.engine import BlowUp, Engine
 from tsdar_worker.messages import Equilibrated, EquilibrateOrder, Equilibration, Snapshot
@@ -19,7 +20,7 @@ from tsdar_worker.traits import traits_of
 if TYPE_CHECKING:
     from tsdar_worker.slot import Job
 
-UNBUDGETED_HOURS = 1
+UNBUDGETED_S = 3600
 WATCHED_FRAMES = (40, 1000)  # fewest and most
 
 
@@ -35,10 +36,11 @@ def run(job: "Job", packed_order: bytes) -> Equilibrated:
             minimised(engine, given, spec.dynamics.minimisation_steps, job.pulse) for given in engine.given
         ]
         ns_per_day = trial_speed(engine, starts[0], dynamics, 0.1, job.pulse)
-        budget_ps = spec.sampling.budget or budget_for_an_hour(ns_per_day * order.slots)
+        budget_ps = budget_of(spec.sampling, ns_per_day * order.slots)
         if spec.sampling.budget is None:
+            lasting = "the wall time" if spec.sampling.wall_time else "an hour"
             notes.append(
-                f"No budget was given, so it is {format_time(budget_ps)}: about an hour on this hardware."
+                f"No budget was given, so it is {format_time(budget_ps)}: about {lasting} on this hardware."
             )
         schedule = plan_schedule(spec, traits, budget_ps, order.frame_interval_ps)
         steps = schedule.equilibration_steps
@@ -95,8 +97,10 @@ def trial_speed(
     return steps * dynamics.timestep / 1000 / elapsed * 86400
 
 
-def budget_for_an_hour(ns_per_day: float) -> float:
-    return float(f"{ns_per_day * 1000 / 24 * UNBUDGETED_HOURS:.2g}")
+def budget_of(sampling: SamplingSpec, ns_per_day: float) -> float:
+    """The one given, or what this speed yields in the wall time, or else in an hour."""
+    seconds = sampling.wall_time or UNBUDGETED_S
+    return sampling.budget or float(f"{ns_per_day * 1000 * seconds / 86400:.2g}")
 
 
 @contextmanager
