@@ -109,7 +109,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--runs", type=int, help="of each case, in place of its own number")
-    parser.add_argument("--first", type=int, default=111, help="the first random seed")
+    parser.add_argument("--first", type=int, default=121, help="the first random seed")
     parser.add_argument("--report", action="store_true", help="run nothing")
     options = parser.parse_args()
     RESULTS.mkdir(parents=True, exist_ok=True)
