@@ -82,6 +82,7 @@ services:
   worker:
     extends: {file: deploy/node.yml, service: worker}
     environment: *environment
+    depends_on: [controller, scheduler] # so that it stops first, and can upload what it has
 
 networks:
   storage:

@@ -111,8 +111,11 @@ class Controller:
                     self._dispatch()
             except OperationalError as error:
                 self.database.note_outage(error)
-            except Exception:
+            except Exception as error:
                 logger.exception("The controller will try again")
+                self.database.outage.note(
+                    f"The controller keeps failing: {type(error).__name__}. See its log."
+                )
             if not self._behind:
                 time.sleep(BREATH_PER_SLOT_S * len(self.workers))
                 self._woken.wait(IDLE_S)
@@ -132,10 +135,14 @@ class Controller:
 
     def _record_setbacks(self) -> None:
         while setbacks := self.dispatcher.unrecorded:
-            with self.database.write() as session:
-                if (task := session.get(TaskRow, setbacks[0].task_id)) and task.status == "pending":
-                    tasks.record_failure(session, task, setbacks[0].failure, setbacks[0].cause)
-            del setbacks[0]  # only now, or one that cannot be recorded would be forgotten
+            setback = setbacks.pop(0)  # one that can never be recorded must not hold up every campaign
+            try:
+                with self.database.write() as session:
+                    if (task := session.get(TaskRow, setback.task_id)) and task.status == "pending":
+                        tasks.record_failure(session, task, setback.failure, setback.cause)
+            except OperationalError:
+                setbacks.insert(0, setback)
+                raise
 
     def _advance_campaigns(self) -> None:
         with self.database.read() as session:

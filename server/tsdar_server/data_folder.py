@@ -8,16 +8,14 @@ from filelock import FileLock, Timeout
 
 from tsdar.errors import InputError
 from tsdar_server.credentials import write_private
-from tsdar_server.limits import DATABASE_FILE, TOKEN_FILE
+from tsdar_server.limits import TOKEN_FILE
 
 
 @contextmanager
-def sole_use_of(folder: Path, embedded: bool) -> Iterator[None]:
+def sole_use_of(folder: Path) -> Iterator[None]:
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         lock = FileLock(folder / ".tsdar.lock", mode=0o600).acquire(blocking=False)
-        if embedded:
-            (folder / DATABASE_FILE).touch(0o600)
     except Timeout:
         raise InputError(f"Another tsdar is using {folder}. Stop it, or use another folder.") from None
     except OSError as error:

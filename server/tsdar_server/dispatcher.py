@@ -21,7 +21,7 @@ from tsdar_worker.slot import run_task
 
 CENSUS_S, CENSUS_PER_SLOT_S = 1.0, 0.005
 SCHEDULER_TIMEOUT_S = 30
-# A slot that fails while others do not is rested, for longer each time, so that it spoils no task for good.
+# A slot that fails while others do not is rested, for longer each time.
 FAILURES_BEFORE_REST, REST_S, LONGEST_REST_S = 2, 5.0, 600.0
 
 logger = logging.getLogger(__name__)
@@ -54,6 +54,7 @@ class Dispatcher:
         self._wake = wake
         self._sharing = Sharing()
         self._unwanted: list[Future] = []
+        self._failed: set[str] = set()  # tasks
         self._census_due = 0.0
 
     def attach(self, dask: Client) -> None:
@@ -89,6 +90,7 @@ class Dispatcher:
                     )
 
     def keep_only(self, wanted: set[str]) -> None:
+        self._failed &= wanted
         for task_id in self.assignments.keys() - wanted:
             assignment = self.assignments.pop(task_id)
             self._unwanted.append(assignment.future)
@@ -106,7 +108,11 @@ class Dispatcher:
         running = [assignment.task for assignment in self.assignments.values()]
         usable = self.workers.keys() - self._resting()
         gpus = {slot for slot in usable if self.workers[slot].get("slot", {}).get("gpu")}
-        for task, slot in self._sharing.place(waiting, running, self.idle(), gpus or usable):
+        # Broken slots are the first to come free, and would use up a task's attempts while sound ones are busy.
+        barred = (
+            dict.fromkeys(self._failed, self.troubles) if self.workers.keys() - self.troubles.keys() else {}
+        )
+        for task, slot in self._sharing.place(waiting, running, self.idle(), gpus or usable, barred):
             self._send(task, slot, due[task], (task.kind, task.id, task.campaign_id or "", time.time_ns()))
 
     def _send(self, task: Due, slot: str, hangs: int, key: tuple) -> None:
@@ -148,6 +154,7 @@ class Dispatcher:
             )
         else:
             self.unrecorded.append(setback)
+            self._failed.add(setback.task_id)
         if setback.failure.bad_input or slot not in self.workers:
             return
         failures = self.troubles[slot].failures + 1 if slot in self.troubles else 1

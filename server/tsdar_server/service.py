@@ -50,7 +50,7 @@ def running_service(settings: Settings, logs: Logs | None = None) -> Iterator[Se
     sys.setswitchinterval(0.0005)
     # The slots leave first, while the API still takes their uploads.
     with ExitStack() as stack, ExitStack() as slots:
-        stack.enter_context(sole_use_of(settings.data, embedded=settings.database_url is None))
+        stack.enter_context(sole_use_of(settings.data))
         certificate = stack.enter_context(certificate_file(settings.certificate or new_certificate()))
         listener = stack.enter_context(_listen(Address(settings.host, settings.port), "--port"))
         url, workers_address = f"http://{_reached_at(listener)}", None

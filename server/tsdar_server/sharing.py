@@ -2,13 +2,14 @@
 
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tsdar_worker.messages import DYNAMICS
 
 BULK = (*DYNAMICS, "import")  # every other kind is short, or has slots waiting for it, and goes first
 TRAINER_WAIT_S = 5.0  # about what it costs another slot to load PyTorch and fetch the sample
+GPU_WAIT_S = 60.0  # after which analysis takes any slot, since a GPU's task may last hours
 TURN_S = 30.0  # a campaign keeps a slot until it is this far ahead, since loading another system takes time
 SLOTS_PER_TRAINER = 200  # among so many, the slot that trains does nothing else, and no round waits for it
 
@@ -29,9 +30,17 @@ class Sharing:
         self._analyses_since: dict[str, float] = {}
 
     def place(
-        self, waiting: Sequence[Due], running: Sequence[Due], idle: Sequence[str], trainers: Collection[str]
+        self,
+        waiting: Sequence[Due],
+        running: Sequence[Due],
+        idle: Sequence[str],
+        trainers: Collection[str],
+        barred: Mapping[str, Collection[str]] = {},
     ) -> Iterator[tuple[Due, str]]:
-        """`waiting` is oldest first. `trainers` are the slots, idle or not, that analysis may go to."""
+        """`waiting` is oldest first. `trainers` are the slots, idle or not, that are best for analysis.
+
+        `barred` has the slots that some tasks must not go to.
+        """
         now, free = time.monotonic(), list(idle)
         self._count_time(now, {task.campaign_id for task in (*waiting, *running)})
         self._held = held = Counter(task.campaign_id for task in running)
@@ -50,12 +59,13 @@ class Sharing:
             task = queues[turn].popleft()
             if not queues[turn]:
                 del queues[turn]
+            allowed = [slot for slot in free if slot not in barred[task.id]] if task.id in barred else free
             slot = (
-                self._for_analysis(task, free, trainers, now)
+                self._for_analysis(task, allowed, trainers, now)
                 if task.kind == "analyse"
-                else self._for(task, free, reserved)
+                else self._for(task, allowed, reserved)
             )
-            if slot is None and task.kind != "analyse":
+            if slot is None and task.kind != "analyse" and task.id not in barred:
                 queues.pop(turn, None)
             if slot is not None:
                 free.remove(slot)
@@ -89,4 +99,4 @@ class Sharing:
             return None
         slot = next((slot for slot in free if slot in trainers), None)
         self._trainer = slot or self._trainer
-        return slot
+        return slot or (next(iter(free), None) if now > self._analyses_since[task.id] + GPU_WAIT_S else None)

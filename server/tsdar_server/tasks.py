@@ -65,7 +65,7 @@ def add_piece(session: Session, task: TaskRow, piece: StoredPiece) -> None:
 
 
 def save_progress(session: Session, task: TaskRow, packed: bytes) -> None:
-    bundles.save_progress(session, task, packed)
+    (shots if task.kind == "shoot" else bundles).save_progress(session, task, packed)
     task.setbacks = task.error = None  # the budgets are for attempts that get nowhere
 
 

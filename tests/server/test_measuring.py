@@ -1,12 +1,14 @@
 """One whole campaign on two basins that are joined by two channels, held against exact answers."""
 
 import shutil
+from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from in_process import InProcess
+from in_process import InProcess, preempted_after
 
 from tsdar import walker_estimates
 from tsdar.brownian import energy
@@ -24,6 +26,7 @@ from tsdar_server.ensembles import ensemble
 from tsdar_server.loop import rounds, surveys, walkers
 from tsdar_server.loop.frontiers import Frontiers
 from tsdar_server.results import results
+from tsdar_worker.link import Preempted
 from tsdar_worker.messages import Failure
 
 KT, BUDGET_PS = 0.45, 2000
@@ -335,6 +338,31 @@ def test_shots_and_walkers_repeat_whatever_finishes_first_and_outlast_a_failed_t
         run.database.close()
     assert stories[0] == stories[1]
     assert sum(kind == "walker" and bool(probe) for kind, *_, probe in stories[0]) > 4
+
+
+def test_shots_and_walkers_finish_though_every_attempt_is_pre_empted(tmp_path, monkeypatch):
+    for name in (
+        "tsdar.survey.FEWEST_MOVES",
+        "tsdar.survey.FEWEST_SHOTS",
+        "tsdar_worker.tasks.simulate.WORTH_SAVING_S",
+    ):
+        monkeypatch.setattr(name, 0)
+    run, attempts, stints = start(tmp_path, "250 ps", shares={"explore": 0.4, "refine": 0.2}), Counter(), []
+    while len(stints) < 2:
+        task = run.due()[0]
+        attempts[task.id] += 1
+        assert attempts[task.id] < 40
+        with suppress(Preempted):
+            result = run.result(task, preempted_after(300 if task.kind in ("shoot", "survey") else np.inf))
+            run.commit(task, result)
+            if task.kind == "survey":
+                stints.append(result.steps / task.details["steps"])
+            elif "pilot" in (task.details or {}):
+                pilot, tries, ordered = result, attempts[task.id], task.details
+    assert tries > 1 and max(len(volley.ends) for volley in pilot.volleys) == ordered["rules"][0]["most"]
+    assert all(volley.steps >= sum(volley.lengths) for volley in pilot.volleys)
+    assert 0 < max(stints) < 1
+    run.database.close()
 
 
 def test_a_user_can_ask_for_shots_from_any_frame_of_a_finished_campaign(run, found, folder, tmp_path, serve):

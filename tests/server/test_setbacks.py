@@ -10,9 +10,11 @@ from tsdar.schemas import CampaignChange
 from tsdar_server import campaigns, progress, tasks
 from tsdar_server.controller import Controller
 from tsdar_server.db.tables import BlobRow, PieceRow, RoundRow, TaskRow
-from tsdar_server.dispatcher import Assignment
+from tsdar_server.dispatcher import Assignment, Dispatcher
 from tsdar_server.sharing import Due
 from tsdar_worker.messages import Failure
+from tsdar_worker.setbacks import Setback
+from tsdar_worker.tasks import analyse
 
 
 @pytest.fixture
@@ -37,6 +39,48 @@ def test_each_cause_has_its_own_budget_and_a_bundle_that_always_crashes_costs_on
     run.finish()
     assert [segment.error for segment in run.segments() if segment.status != "finished"] == ["A crash."]
     assert run.campaign.frames == 200
+
+
+def test_a_failure_that_quotes_a_damaged_file_can_be_stored(run):
+    task = run.start(sampling={"budget": "2 ps"}).next_bundle()
+    with run.database.write() as session:
+        tasks.record_failure(session, session.get(TaskRow, task.id), Failure(message="a\0", traceback="\0"))
+    with run.database.read() as session:
+        assert session.get(TaskRow, task.id).error.startswith("a\N{REPLACEMENT CHARACTER}")
+
+
+def test_a_task_that_failed_waits_for_a_sound_slot_while_broken_ones_are_idle():
+    dispatcher, sent = Dispatcher(lambda: None), []
+    dispatcher._send = lambda task, slot, *_: sent.append((task.id, slot))
+    dispatcher.workers = {name: {"status": "running"} for name in ("broken", "sound")}
+    dispatcher.assignments = {"long": Assignment(Due("long", "simulate", "a"), "sound", None)}
+    dispatcher._note(Setback(task_id="tried", cause="error", failure=Failure(message="ECC error")), "broken")
+    tried, fresh = Due("tried", "simulate", "a"), Due("fresh", "simulate", "a")
+    dispatcher.send({tried: 0, fresh: 0})
+    dispatcher.assignments = {}
+    dispatcher.send({tried: 0})
+    assert sent == [("fresh", "broken"), ("tried", "sound")]
+
+
+def test_a_slot_does_not_train_on_frames_that_a_restored_backup_no_longer_has(tmp_path):
+    def extend(run, policy):
+        with run.database.write() as session:
+            change = CampaignChange.read({"sampling": {"budget": "4 ps", "policy": policy}})
+            campaigns.change(campaigns.find(session, run.id), change)
+        run.finish().database.close()
+
+    run = InProcess(f"sqlite:///{tmp_path}/first.db", {"model": "muller", "kT": 0.4})
+    run.start(sampling={"budget": "2 ps", "segment_length": "0.2 ps", "random_seed": 1}).finish()
+    with run.database.engine.connect() as connection:
+        connection.exec_driver_sql(f"VACUUM INTO '{tmp_path}/backup.db'")
+    extend(run, "tsdar")
+    restored = InProcess(f"sqlite:///{tmp_path}/backup.db", {"model": "muller"})
+    restored.id = run.id
+    extend(restored, "least-counts")
+    _, sample = analyse._samples[run.id]
+    assert [piece.pack() for piece in sample] == restored.features(run.id, [piece.key for piece in sample])
+    restored.database.close()
+    assert (tmp_path / "first.db").stat().st_mode & 0o777 == 0o600
 
 
 def test_a_campaign_stops_at_its_disk_limit_goes_on_once_that_is_raised_and_drops_old_analyses(run):

@@ -77,6 +77,13 @@ def test_analysis_waits_for_a_gpu_while_other_slots_simulate():
     ]
 
 
+def test_analysis_does_not_wait_for_hours_for_a_gpu(clock):
+    waiting, shared = [Due("1", "analyse", "a")], Sharing()
+    assert not list(shared.place(waiting, [], ["cpu"], ["gpu"]))
+    clock.now += sharing.GPU_WAIT_S + 1
+    assert list(shared.place(waiting, [], ["cpu"], ["gpu"])) == [(waiting[0], "cpu")]
+
+
 def test_a_large_cluster_keeps_one_slot_for_training():
     slots, shared = [str(n) for n in range(sharing.SLOTS_PER_TRAINER)], Sharing()
     [(_, trainer)] = shared.place([Due("first", "analyse", "a")], [], slots, slots)

@@ -1,10 +1,8 @@
 """Plain chains, and long bundles that are cut short and resumed. Without friction, any break would show."""
 
-from itertools import count
-
 import numpy as np
 import pytest
-from in_process import InProcess
+from in_process import InProcess, preempted_after
 from sqlalchemy import func, select
 
 from tsdar_server import frames
@@ -42,16 +40,6 @@ def path_to(loop, segment, frame):
 def first_segment_unbroken(loop, length):
     loop.run(start(loop, length).next_bundle())
     return path_to(loop, 0, loop.segments()[0].frames - 1)
-
-
-def preempted_after(pulses):
-    counter = count()
-
-    def pulse():
-        if next(counter) >= pulses:
-            raise Preempted
-
-    return pulse
 
 
 def test_plain_segments_join_into_the_trajectory_that_one_long_segment_gives(alanine):

@@ -2,6 +2,7 @@
 
 import io
 import time
+from itertools import count
 from pathlib import Path
 
 from sqlalchemy import select
@@ -12,10 +13,21 @@ from tsdar_server import campaigns, systems, tasks
 from tsdar_server.db import blobs, pieces
 from tsdar_server.db.database import Database
 from tsdar_server.db.tables import SegmentRow, TaskRow
-from tsdar_server.loop import advance, bundles
+from tsdar_server.loop import advance
 from tsdar_server.loop.frontiers import Frontiers
+from tsdar_worker.link import Preempted
 from tsdar_worker.messages import StoredPiece
 from tsdar_worker.slot import Job, perform
+
+
+def preempted_after(pulses):
+    counter = count()
+
+    def pulse():
+        if next(counter) >= pulses:
+            raise Preempted
+
+    return pulse
 
 
 class InProcess:
@@ -99,4 +111,4 @@ class InProcess:
 
     def save_progress(self, task_id, packed):
         with self.database.write() as session:
-            bundles.save_progress(session, tasks.pending(session, task_id), packed)
+            tasks.save_progress(session, tasks.pending(session, task_id), packed)

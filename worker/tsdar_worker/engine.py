@@ -105,16 +105,24 @@ class Engine:
 
     def advance(self, steps: int, pulse: Callable[[], None]) -> Snapshot:
         with _blow_ups:
-            while steps > self._uninterrupted_steps:
-                self._integrator.step(self._uninterrupted_steps)
-                steps -= self._uninterrupted_steps
-                pulse()
-            self._integrator.step(steps)
-            pulse()
+            self._step(steps, pulse)
             return self._snapshot()
 
+    def _step(self, steps: int, pulse: Callable[[], None]) -> None:
+        while steps > self._uninterrupted_steps:
+            self._integrator.step(self._uninterrupted_steps)
+            steps -= self._uninterrupted_steps
+            pulse()
+        self._integrator.step(steps)
+        pulse()
+
     def try_moves(
-        self, starts: np.ndarray, boxes: np.ndarray | None, random_seeds: list[int], steps: int
+        self,
+        starts: np.ndarray,
+        boxes: np.ndarray | None,
+        random_seeds: list[int],
+        steps: int,
+        pulse: Callable[[], None],
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """A few steps from each of `starts` (frames, atoms, 3), with fresh velocities: the ends, and their boxes.
 
@@ -130,7 +138,7 @@ class Engine:
                 context.setPositions(starts[row])
                 if temperature:
                     context.setVelocitiesToTemperature(temperature, random_seed)
-                self._integrator.step(steps)
+                self._step(steps, pulse)
                 box = self._read_frame(ends[row])
                 if end_boxes is not None:
                     end_boxes[row] = box

@@ -3,6 +3,7 @@
 from typing import Literal
 
 import numpy as np
+from pydantic import field_validator
 
 from tsdar.features import FeatureSet
 from tsdar.findings import TrainingSettings
@@ -29,6 +30,12 @@ class Failure(Record):
     message: str
     bad_input: bool = False
     traceback: str = ""
+
+    @field_validator("message", "traceback")
+    @classmethod
+    def _storable(cls, text: str) -> str:
+        """It may quote a damaged file, and PostgreSQL stores no NUL."""
+        return text.replace("\0", "\N{REPLACEMENT CHARACTER}")
 
 
 class InputFile(Record):

@@ -31,24 +31,25 @@ class Target(Record):
     enough: float
 
 
-class ShootOrder(Record):
-    probe: Probe
-    targets: list[Target]
-    pilot: bool
-
-
 class Volley(Record):
     """The shots from one frame."""
 
-    ends: list[int]
-    lengths: list[int]  # steps
-    steps: int  # with those of the pilot's trial move, and of a shot that was cut short
-    move_steps: int | None  # that carried it as far along its legs as a walker's move should
-    error: str | None
+    ends: list[int] = []
+    lengths: list[int] = []  # steps
+    steps: int = 0  # with those of the pilot's trial move, and of a shot that was cut short
+    move_steps: int | None = None  # that carried it as far along its legs as a walker's move should
+    error: str | None = None
 
 
 class Shot(Record):
     volleys: list[Volley]
+
+
+class ShootOrder(Record):
+    probe: Probe
+    targets: list[Target]
+    pilot: bool
+    done: list[Volley]  # by earlier attempts. The last may be unfinished.
 
 
 class Team(Record):

@@ -51,8 +51,7 @@ class Shooter:
         self, starts: np.ndarray, boxes: np.ndarray | None, steps: int
     ) -> tuple[np.ndarray, np.ndarray | None]:
         self._spend(steps * len(starts))
-        self._pulse()
-        return self.engine.try_moves(starts, boxes, self._random_seeds(len(starts)), steps)
+        return self.engine.try_moves(starts, boxes, self._random_seeds(len(starts)), steps, self._pulse)
 
     def _spend(self, steps: int) -> None:
         if self.steps + steps > self.probe.most_steps:

@@ -44,7 +44,7 @@ def restore(path: Path, only: Collection[str], options: Mapping[str, Any]) -> No
     with _explained("Nothing was restored"), ExitStack() as stack:
         _revision(_reader(url))  # before any folder is made for it
         if settings.database_url is None:
-            stack.enter_context(sole_use_of(settings.data, embedded=True))
+            stack.enter_context(sole_use_of(settings.data))
         target = stack.enter_context(closing(Database(settings.database()))).engine
         copied = copy(stack.enter_context(_in_format_of(target, url)), target, only)
     print(f"Restored {_summary(copied)}.", *copied.campaigns, sep="\n")

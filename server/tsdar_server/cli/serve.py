@@ -1,8 +1,6 @@
 """`tsdar serve`."""
 
 import logging
-import os
-import stat
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -26,7 +24,7 @@ def serve_forever(options: Mapping[str, Any]) -> None:
             path = stack.enter_context(token_file(settings.data, service.token))
             print(
                 f"The token is in {path}"
-                if settings.scheduler or _output_is_a_log()
+                if settings.scheduler or not sys.stdout.isatty()
                 else f"Token: {service.token}"
             )
             print("It lasts until the service stops. Set TSDAR_TOKEN to choose your own.")
@@ -35,9 +33,3 @@ def serve_forever(options: Mapping[str, Any]) -> None:
             logger.info("Workers reach the controller at %s", service.workers_address)
         while True:
             pause(60)
-
-
-def _output_is_a_log() -> bool:
-    """A file, or the socket of systemd's journal."""
-    mode = os.fstat(sys.stdout.fileno()).st_mode
-    return stat.S_ISREG(mode) or stat.S_ISSOCK(mode)

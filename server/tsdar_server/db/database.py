@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,9 @@ class Database:
         if url.drivername == "postgresql":
             url = url.set(drivername="postgresql+psycopg")
         embedded = url.get_backend_name() == "sqlite"
+        if embedded and url.database not in (None, "", ":memory:"):
+            with suppress(OSError):  # it is there already, or opening it will say what is wrong
+                Path(str(url.database)).touch(0o600, exist_ok=False)
         self.outage = Outage()
         self._writer = threading.Lock()
         with ExitStack() as stack:

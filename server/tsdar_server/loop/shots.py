@@ -15,10 +15,12 @@ from tsdar.pieces import FrameId
 from tsdar.survey import Pilot, Survey
 from tsdar.verification import FIRST_SHOTS, MOST_SHOTS, Trial
 from tsdar_server import campaigns, frames
+from tsdar_server.db import blobs
 from tsdar_server.db.tables import CampaignRow, SegmentRow, TaskRow
 from tsdar_server.loop import bundles, lineage, surveys
-from tsdar_worker.probes import ShootOrder, Shot, Target
+from tsdar_worker.probes import ShootOrder, Shot, Target, Volley
 
+PROGRESS = "volleys"
 PILOT_FRAMES, PILOT_SHOTS = 12, 2
 SHOTS_PER_TRIAL = 40  # about
 FEWEST_SHOTS_TO_VERIFY = 600  # for a pair. With fewer, only its ensemble is tested.
@@ -255,9 +257,24 @@ def order(session: Session, task: TaskRow, campaign: CampaignRow) -> ShootOrder:
         for segment, rule in zip(bundles.segments_of(session, task), task.details["rules"], strict=True)
         if segment.parent
     ]
-    return ShootOrder(
-        probe=surveys.probe(session, task, campaign), targets=targets, pilot="pilot" in task.details
+    probe = surveys.probe(session, task, campaign)
+    return ShootOrder(probe=probe, targets=targets, pilot="pilot" in task.details, done=_done(session, task))
+
+
+def save_progress(session: Session, task: TaskRow, packed: bytes) -> None:
+    """A late upload, from an attempt that got less far, changes nothing."""
+    new, old = (
+        sum(volley.steps for volley in each) for each in (Shot.unpack(packed).volleys, _done(session, task))
     )
+    if new > old:
+        blobs.replace(session, task.id, PROGRESS, packed)
+
+
+def _done(session: Session, task: TaskRow) -> list[Volley]:
+    try:
+        return Shot.unpack(blobs.get(session, task.id, PROGRESS)).volleys
+    except LookupError:
+        return []
 
 
 def commit(session: Session, task: TaskRow, campaign: CampaignRow, result: bytes) -> None:

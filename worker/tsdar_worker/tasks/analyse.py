@@ -17,7 +17,7 @@ KEYS_PER_REQUEST = 1000
 CACHED_CAMPAIGNS = 4
 TRAINING_S_PER_BYTE = 2e-6  # many times what it takes; training does not pulse
 
-_samples: dict[tuple[str, int], list[Piece]] = {}  # by campaign and version of its [model] table
+_samples: dict[str, tuple[bytes, list[Piece]]] = {}  # by campaign, with the mark of the analysis that drew it
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,14 @@ def run(job: "Job", packed_order: bytes) -> Analysis:
     previous = None
     if order.previous_blob:
         previous = Analysis.unpack(job.link.blob(order.campaign_id, order.previous_blob))
-    cache_key = (order.campaign_id, order.model_version)
-    sample = _samples.pop(cache_key, [])
+    mark, sample = _samples.pop(order.campaign_id, (b"", []))
+    # After a backup is restored, the same segment numbers stand for other frames.
+    if previous is None or mark != _mark(previous):
+        sample = []
     alive: WeakValueDictionary[FrameId, Piece] = WeakValueDictionary()
     alive.update((piece.key, piece) for piece in sample)
 
-    analysis, _samples[cache_key] = analyse(
+    analysis, sample = analyse(
         new=_Stream(job, order.campaign_id, order.new, alive),
         kept=_Stream(
             job, order.campaign_id, sorted({*previous.sample, *order.recalled}) if previous else [], alive
@@ -63,6 +65,11 @@ def run(job: "Job", packed_order: bytes) -> Analysis:
         earlier=previous,
         settings=order.settings,
     )
+    _samples[order.campaign_id] = _mark(analysis), sample
     if len(_samples) > CACHED_CAMPAIGNS:
         del _samples[next(iter(_samples))]
     return analysis
+
+
+def _mark(analysis: Analysis) -> bytes:
+    return analysis.frontier.microstates.centres.tobytes()

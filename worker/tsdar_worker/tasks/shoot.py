@@ -1,6 +1,7 @@
-"""Shoot from a few frames, each until its committor is clear."""
+"""Shoot from a few frames, each until its committor is clear. A long task uploads its shots as it goes."""
 
 import math
+import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -8,10 +9,11 @@ import numpy as np
 
 from tsdar.verification import keep_shooting
 from tsdar_worker.engine import BlowUp
+from tsdar_worker.link import Preempted
 from tsdar_worker.messages import Snapshot
 from tsdar_worker.probes import ShootOrder, Shot, Target, Volley
 from tsdar_worker.shooter import OutOfSteps, Shooter
-from tsdar_worker.tasks.simulate import engine_for
+from tsdar_worker.tasks import simulate
 
 if TYPE_CHECKING:
     from tsdar_worker.slot import Job
@@ -20,32 +22,57 @@ MOVE_PROGRESS = 0.035  # along a leg: a little less than a bin
 
 
 def run(job: "Job", packed_order: bytes) -> Shot:
-    order = ShootOrder.unpack(packed_order)
-    probe = order.probe
-    engine = engine_for(job, probe.system_id, probe.dynamics)
-    shooter = Shooter(engine, probe, job.system(probe.system_id).topology.solute, job.pulse)
-    return Shot(volleys=[_volley(shooter, target, order.pilot) for target in order.targets])
+    return _Shooting(job, ShootOrder.unpack(packed_order)).run()
 
 
-def _volley(shooter: Shooter, target: Target, pilot: bool) -> Volley:
-    before, ends, lengths, move_steps, error = shooter.steps, list(target.ends), [], None, None
-    try:
-        with suppress(OutOfSteps):
-            [start] = shooter.begin([target.start], target.random_seed)
-            move_steps = _time_a_move(shooter, start) if pilot else None
-            while keep_shooting(ends, target.pair, target.fewest, target.most, target.enough):
-                flight = shooter.shoot(start)
-                ends.append(flight.end)
-                lengths.append(len(flight.frames) * shooter.probe.check_steps)
-    except BlowUp as blow_up:
-        error = f"A shot blew up: {blow_up}."
-    return Volley(
-        ends=ends[len(target.ends) :],
-        lengths=lengths,
-        steps=shooter.steps - before,
-        move_steps=move_steps,
-        error=error,
-    )
+class _Shooting:
+    def __init__(self, job: "Job", order: ShootOrder) -> None:
+        probe = order.probe
+        engine = simulate.engine_for(job, probe.system_id, probe.dynamics)
+        self._shooter = Shooter(engine, probe, job.system(probe.system_id).topology.solute, job.pulse)
+        self._job, self._order, self._saved_at = job, order, time.monotonic()
+        self._volleys = list(order.done)
+        self._shooter.steps = sum(volley.steps for volley in order.done)
+
+    def run(self) -> Shot:
+        try:
+            for row in range(max(len(self._volleys) - 1, 0), len(self._order.targets)):
+                self._volleys += [Volley()] * (row == len(self._volleys))
+                try:
+                    with suppress(OutOfSteps):
+                        self._shoot_from(self._order.targets[row])
+                    self._note()
+                except BlowUp as blow_up:
+                    self._note(error=f"A shot blew up: {blow_up}.")
+        except Preempted:
+            self._save_after(simulate.WORTH_SAVING_S)
+            raise
+        return Shot(volleys=self._volleys)
+
+    def _shoot_from(self, target: Target) -> None:
+        shooter, volley = self._shooter, self._volleys[-1]
+        # A resumed volley must not repeat its shots.
+        resumed = int(np.random.default_rng([target.random_seed, len(volley.ends)]).integers(1, 2**31))
+        [start] = shooter.begin([target.start], resumed if volley.ends else target.random_seed)
+        if self._order.pilot and volley.move_steps is None:
+            volley = self._note(move_steps=_time_a_move(shooter, start))
+        while keep_shooting(
+            target.ends + volley.ends, target.pair, target.fewest, target.most, target.enough
+        ):
+            flight = shooter.shoot(start)
+            length = len(flight.frames) * shooter.probe.check_steps
+            volley = self._note(ends=[*volley.ends, flight.end], lengths=[*volley.lengths, length])
+            self._save_after(simulate.SAVE_EVERY_S)
+
+    def _note(self, **news: object) -> Volley:
+        steps = self._shooter.steps - sum(volley.steps for volley in self._volleys[:-1])
+        self._volleys[-1] = self._volleys[-1].model_copy(update=news | {"steps": steps})
+        return self._volleys[-1]
+
+    def _save_after(self, seconds: float) -> None:
+        if time.monotonic() - self._saved_at >= seconds:
+            self._job.link.save_progress(self._job.id, Shot(volleys=self._volleys).pack())
+            self._saved_at = time.monotonic()
 
 
 def _time_a_move(shooter: Shooter, start: Snapshot) -> int:

@@ -1,5 +1,6 @@
 """Move a team of flat walkers for a while, shooting from those that stand near the top of a barrier."""
 
+import time
 from collections import Counter
 from contextlib import suppress
 from itertools import groupby
@@ -10,12 +11,13 @@ import numpy as np
 from tsdar.chart import Pair
 from tsdar.features import minimum_image
 from tsdar.flat_walkers import SCREEN, Guide, Stint, count_moves
+from tsdar_worker.link import Preempted
 from tsdar_worker.messages import Snapshot, StoredPiece, stacked
 from tsdar_worker.prepared import Topology
 from tsdar_worker.probes import Team, Walked, WalkOrder
 from tsdar_worker.recorder import Recorder
 from tsdar_worker.shooter import OutOfSteps, Shooter
-from tsdar_worker.tasks.simulate import engine_for
+from tsdar_worker.tasks import simulate
 
 if TYPE_CHECKING:
     from tsdar_worker.slot import Job
@@ -32,10 +34,16 @@ def run(job: "Job", packed_order: bytes) -> Walked:
     order = WalkOrder.unpack(packed_order)
     probe, topology = order.probe, job.system(order.probe.system_id).topology
     walk = _Walk(
-        order, Shooter(engine_for(job, probe.system_id, probe.dynamics), probe, topology.solute, job.pulse)
+        order,
+        Shooter(simulate.engine_for(job, probe.system_id, probe.dynamics), probe, topology.solute, job.pulse),
     )
-    with suppress(OutOfSteps):
-        walk.run()
+    began = time.monotonic()
+    try:
+        with suppress(OutOfSteps):
+            walk.run()
+    except Preempted:  # a shorter stint is as good, and the team goes on from there
+        if not walk.kept or time.monotonic() - began < simulate.WORTH_SAVING_S:
+            raise
     return walk.result(Recorder(topology, probe.features))
 
 
