@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
-from scipy.special import ndtri
-from scipy.stats import binom
+from scipy.special import bdtr, ndtri  # scipy.stats would add a fifth to the service's start
 
 from tsdar.chart import BINS_PER_LEG, CORE_LEVELS, WIDE_CORE_LEVELS, Chart, first_apart
 from tsdar.flat_walkers import SCREEN, TEAMS, WALKERS_PER_TEAM, Stint, count_moves, equilibrium_flux
@@ -163,7 +162,9 @@ def _band_over_screen() -> float:
     committors = np.linspace(0.0025, 0.9975, 200)
     alive, taken = np.ones((1, len(committors))), 0
     for shots, fewest in SCREEN:
-        more = binom.pmf(np.arange(shots - taken + 1)[:, None], shots - taken, committors)
+        more = np.diff(
+            bdtr(np.arange(shots - taken + 1)[:, None], shots - taken, committors), axis=0, prepend=0
+        )
         alive = np.array([np.convolve(*columns) for columns in zip(alive.T, more.T, strict=True)]).T
         alive[:fewest] = alive[shots - fewest + 1 :] = 0
         taken = shots

@@ -44,7 +44,9 @@ class Service:
 
 
 @contextmanager
-def running_service(settings: Settings, logs: Logs | None = None) -> Iterator[Service]:
+def running_service(
+    settings: Settings, logs: Logs | None = None, preload: tuple[str, ...] = ()
+) -> Iterator[Service]:
     silence_dask() if logs is None else logs.install()
     # A request gives up the GIL dozens of times, and would wait 5 ms for it each time.
     sys.setswitchinterval(0.0005)
@@ -64,7 +66,7 @@ def running_service(settings: Settings, logs: Logs | None = None) -> Iterator[Se
                 scheduler = stack.enter_context(cluster.running_scheduler(ANY_PORT, certificate))
                 devices = slot_devices(settings.device, settings.workers, CPU_COUNT, strict=False)
                 contact = Contact(url, (worker_token := new_token()).get_secret_value())
-                way_in = Cluster(scheduler.address, certificate, contact, cluster.SETTINGS, logs)
+                way_in = Cluster(scheduler.address, certificate, contact, cluster.SETTINGS, logs, preload)
                 pool = Pool(stack.enter_context(devices), way_in)
                 # The slots start while this process imports the rest.
                 joined = starter.submit(slots.enter_context, cluster.kept_full(pool, scheduler))

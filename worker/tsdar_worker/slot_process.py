@@ -32,6 +32,7 @@ class Cluster:
     controller: Contact
     dask_settings: Mapping[str, Any]
     logs: Logs | None
+    preload: tuple[str, ...] = ()  # modules that its first tasks will need
 
 
 def run_slot(name: str, device: Device, cluster: Cluster, scratch: str, last_words: Path) -> None:
@@ -75,7 +76,7 @@ async def _work(name: str, device: Device, cluster: Cluster, scratch: str, last_
         dashboard_address="127.0.0.1:0",
         security=mutual_tls(cluster.certificate),
         local_directory=scratch,
-        preload=["tsdar_worker.slot"],
+        preload=["tsdar_worker.slot", *cluster.preload],
         startup_information={"slot": lambda _: description, "last_words": lambda _: inherited},
     ) as worker:
         leaving = asyncio.Event()

@@ -19,6 +19,10 @@ from tsdar_worker.messages import InputFile
 from tsdar_worker.trajectories.formats import is_feature_array, is_trajectory, trajectory_format
 
 SLOTS = 1  # its tasks follow one another
+PRELOAD = (
+    "tsdar_worker.tasks.import_files",
+    "tsdar.training",
+)  # while the slot would wait for the service to start
 
 
 def analyze_files(given: Sequence[Path], out: Path, spec: CampaignSpec, options: Mapping[str, Any]) -> None:
@@ -28,7 +32,7 @@ def analyze_files(given: Sequence[Path], out: Path, spec: CampaignSpec, options:
 
     with TemporaryDirectory(prefix="tsdar-") as scratch:
         topology = None if is_feature_array(sources[0]) else _topology_files(sources, others, Path(scratch))
-        with private_service(out, SLOTS, "Stopped. Nothing was written.") as (service, client):
+        with private_service(out, SLOTS, "Stopped. Nothing was written.", PRELOAD) as (service, client):
             earlier = list(client.campaigns())
             if any(campaign.budget_ps != 0 for campaign in earlier):
                 raise InputError(f"{out} holds a campaign of tsdar run or tsdar serve. Use another --out.")

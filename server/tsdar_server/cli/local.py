@@ -20,12 +20,14 @@ from tsdar_server.settings import Settings
 
 
 @contextmanager
-def private_service(out: Path, workers: int | None, on_stop: str) -> Iterator[tuple[Service, Client]]:
+def private_service(
+    out: Path, workers: int | None, on_stop: str, preload: tuple[str, ...] = ()
+) -> Iterator[tuple[Service, Client]]:
     stop_on_signals()
     try:
         with (
             faults_reported(),
-            running_service(Settings.private(out, workers)) as service,
+            running_service(Settings.private(out, workers), preload=preload) as service,
             token_file(out, service.token) as token_path,
             Client(service.url, service.token, sleep=pause, patience_s=0) as client,
         ):
