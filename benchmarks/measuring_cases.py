@@ -121,7 +121,7 @@ _HIDDEN = {
 
 CASES = {
     "alanine": Dipeptide("50 ns", 10),
-    "muller": Model("2000 ps", 10),
+    "muller": Model("2000 ps", 20),
     "muller-hot": Model("800 ps", 3, kT=0.6),
     "muller-cold": Model("2000 ps", 2, kT=0.3),
     "two-channels": Model("5000 ps", 3, name="two-channels", kT=0.35),

@@ -23,6 +23,7 @@ LONGEST_LEAP = 0.35  # of the committor in one frame; 0.5 is straight into a cor
 MOST_RECROSSING = np.log(2)
 # Of the change that reweighting makes in a log time. A hidden motion too weak for any check tilts that much.
 TILT_ALLOWANCE = 0.18
+BAND_ALLOWANCE = 0.6  # kT. A barrier counts the frames in a thin band of a committor that is itself fitted.
 LEAST_ALLOWANCE = 0.05  # for what no variation of the fit shows, such as a core's exact shape
 
 
@@ -118,7 +119,7 @@ def judge(ladder: Ladder) -> tuple[list[Verdict], list[Verdict]]:
     failed[Doubt.COARSE] = finest.leaps > LONGEST_LEAP
     failed[Doubt.TOP] = (on_top < FEWEST_OBSERVATIONS) | ~(half_widths < WIDEST)
     failed[Doubt.BLURRED] = recrossing > MOST_RECROSSING
-    half_widths = np.hypot(half_widths, TILT_ALLOWANCE * tilts[n_states:])
+    half_widths = np.hypot(half_widths, np.hypot(TILT_ALLOWANCE * tilts[n_states:], BAND_ALLOWANCE))
     return verdicts, _verdicts(solution.barriers, half_widths, failed)
 
 

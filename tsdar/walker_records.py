@@ -15,7 +15,7 @@ from tsdar.chart import BINS_PER_LEG, CORE_LEVELS, WIDE_CORE_LEVELS, Chart, firs
 from tsdar.flat_walkers import SCREEN, TEAMS, WALKERS_PER_TEAM, Stint, count_moves, equilibrium_flux
 
 GROUPS = TEAMS * WALKERS_PER_TEAM  # where there are more walkers, several count as one
-NEGLIGIBLE = 1e-3  # of the least of the other states' populations
+NEGLIGIBLE = 0.01  # of the least of the other states' populations
 PROFILE_EDGES = np.linspace(-1.25, 1.25, 32)
 
 
