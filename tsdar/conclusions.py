@@ -9,7 +9,7 @@ import numpy as np
 from tsdar import committors, verification
 from tsdar.chart import Pair
 from tsdar.committors import FEWEST_FRAMES, HOPELESS, Outcomes
-from tsdar.estimates import Estimates, better_of, disagree
+from tsdar.estimates import WIDEST, Estimates, better_of, disagree
 from tsdar.findings import Findings, FoundFrame
 from tsdar.plan import Schedule
 from tsdar.results import Check, Committor, Estimate
@@ -22,7 +22,6 @@ MOST_FRAMES, USUAL_FRAMES = 100, 20  # for each pair: verified ones, and any
 # To have converged:
 FEWEST_VERIFIED, FEWEST_CROSSINGS = 20, 5
 ROUNDS_TO_SETTLE = 30  # with the same states, where that is less than half of the sampling
-WIDEST = 2.0  # the ratio of an interval's ends
 MATTERS = 0.5  # of the most attention that flat walkers give a pair
 
 MORE = "Extend the budget."

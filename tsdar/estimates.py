@@ -6,6 +6,7 @@ from pydantic import BaseModel
 from tsdar.records import Record
 from tsdar.results import Estimate, MarkovChecks, Profile
 
+WIDEST = 2.0  # the ratio of an interval's ends, once it has converged
 ENSEMBLE_FRAMES, ENSEMBLE_BYTES = 20_000, 15 * 2**20  # at most
 LABEL_BYTES = 56  # of a frame, beside its features
 
@@ -58,7 +59,11 @@ def better_of(walked: Estimates | None, markov: Estimates | None) -> Estimates |
     """
     if not walked or not markov or walked.hidden_motion or disagree(walked, markov):
         return walked or markov
-    return max(walked, markov, key=lambda each: (each.known, each.known_barriers, -each.widest))
+    return max(
+        walked,
+        markov,
+        key=lambda each: (each.known, each.widest <= WIDEST, each.known_barriers, -each.widest),
+    )
 
 
 def effective_count(weights: np.ndarray) -> np.ndarray:

@@ -140,8 +140,9 @@ def _to_ledges(chart: Chart, populations: np.ndarray, links: np.ndarray) -> np.n
     by_route = populations.reshape(-1, 2, BINS_PER_LEG)[..., LEG_LEVELS:].sum(axis=(1, 2))
     crests = np.bincount([chart.pairs.index(route) for route in chart.routes], by_route)
     ledges = np.bincount(chart.cores() + 1, populations)[1:] < crests.min()
-    to_ledges = ledges[np.array(chart.pairs)].any(axis=1)
-    return to_ledges & ~to_ledges.all()
+    # One that lies on the only way between two other states is part of their barrier.
+    dead_ends = (~ledges).sum() > 1 and not first_apart(links[np.ix_(~ledges, ~ledges)] > 0)
+    return ledges[np.array(chart.pairs)].any(axis=1) & dead_ends
 
 
 def _shares_and_heights(
@@ -155,4 +156,5 @@ def _shares_and_heights(
     direct, best = links[first, second], widest[first, second]
     heights = np.log(np.maximum(basins[first], basins[second]) / (best + TINY) + 1)
     heights = np.where(best > 0, heights / heights[(best > 0) & ~to_ledges].max(initial=TINY), 1)
-    return np.where(to_ledges, LEDGE_SHARE, np.sqrt((direct + TINY) / (best + TINY))), np.minimum(heights, 1)
+    shares = np.minimum(np.sqrt((direct + TINY) / (best + TINY)), np.where(to_ledges, LEDGE_SHARE, 1))
+    return shares, np.minimum(heights, 1)

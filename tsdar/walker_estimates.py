@@ -8,12 +8,12 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit, stdtrit
 
-from tsdar.chart import Chart
+from tsdar.chart import Chart, Pair
 from tsdar.committors import MOST_UNDECIDED
 from tsdar.estimates import Estimates, Passage, effective_count
 from tsdar.flat_walkers import Stint
 from tsdar.results import Estimate, Profile
-from tsdar.walker_records import PROFILE_EDGES, WalkerRecords, can_ignore
+from tsdar.walker_records import NEGLIGIBLE, PROFILE_EDGES, WalkerRecords, can_ignore
 
 FEWEST_PASSAGES = 24  # of walkers, from core to core
 FEWEST_WALKERS = 10  # that made them
@@ -194,9 +194,9 @@ def _passages(
     n_states, everything = records.chart.n_states, np.ones(len(records.shots), bool)
     flows = records.path_weights(whole["bins"], everything)[:, None, None] * records.crossings[2][:, 0]
     screened = records.screen_weights(whole["bins"], np.ones(records.moves[:, 0].max() + 2, bool))
-    _, sets = connected_components(effective_count(flows) >= FEWEST_PATHS, directed=False)
-    joined = sets[:, None] == sets
-    if len(apart := np.argwhere(~joined & np.outer(weighed, weighed))):
+    populations = np.bincount(records.chart.state_of_bin, whole["bins"])
+    joined = timeable(effective_count(flows) >= FEWEST_PATHS, records.chart.pairs, populations)
+    if len(apart := np.argwhere(np.triu(~joined & np.outer(weighed, weighed), 1))):
         doubts.append(
             "Too few two-way shots have joined states {} and {} to time them. ".format(*apart[0]) + LONGER
         )
@@ -244,6 +244,22 @@ def _passages(
             doubts += [said] * (said not in doubts)
         passages.append(Passage(source=pair[0], target=pair[1], mfpt_ps=time, barrier_kt=barrier))
     return passages
+
+
+def timeable(links: np.ndarray, pairs: list[Pair], populations: np.ndarray) -> np.ndarray:
+    """(states, states): whether well-timed `links` join two states, and their time depends on no other link.
+
+    It does if further states that hold any weight can be reached from two of those that are joined.
+    """
+    _, sets = connected_components(links, directed=False)
+    joined = sets[:, None] == sets
+    neighbours = np.zeros(joined.shape, bool)
+    neighbours[*np.transpose(pairs)] = True
+    for inside in joined:
+        weighty = ~inside & (populations > NEGLIGIBLE * populations[inside].min())
+        doors = inside & (neighbours | neighbours.T)[:, weighty].any(axis=1)
+        inside &= doors.sum() <= 1
+    return joined
 
 
 def _interval(value: float, half: float, scale: np.ufunc) -> Estimate | None:

@@ -15,7 +15,10 @@ def ensemble(session: Session, campaign: CampaignRow) -> Ensemble | None:
     """Weighted by whichever method the results rest on, if any. None before there are states."""
     if (last := rounds.latest(session, campaign, finished=True)) is None:
         return None
-    if conclusions.of(session, campaign, last.number).by_walkers:
+    if (concluded := conclusions.of(session, campaign, last.number)).by_walkers:
         with suppress(LookupError):
             return Ensemble.unpack(blobs.get(session, campaign.id, walkers.ENSEMBLE))
-    return rounds.analysis(session, campaign, last.number).ensemble
+    sampled = rounds.analysis(session, campaign, last.number).ensemble
+    if sampled and concluded.estimates.hidden_motion:  # which the Markov model's weights leave out
+        return sampled.model_copy(update={"weights": None})
+    return sampled

@@ -13,7 +13,7 @@ from tsdar_server import mechanisms, storage, systems
 from tsdar_server.db import blobs, pieces
 from tsdar_server.db.tables import TaskRow
 from tsdar_server.errors import Gone
-from tsdar_server.loop import bundles, imports, rounds, setup, shots, surveys, walkers
+from tsdar_server.loop import bundles, imports, rounds, setup, shots, walkers
 from tsdar_worker.messages import Failure, StoredPiece
 from tsdar_worker.setbacks import Cause
 
@@ -38,8 +38,8 @@ KINDS = {
     "featurise": Kind(setup.featurise_order, setup.commit_features, setup.abandon),
     "equilibrate": Kind(setup.equilibrate_order, setup.commit_equilibration, setup.abandon),
     "simulate": Kind(bundles.order, bundles.commit, bundles.abandon),
-    "shoot": Kind(shots.order, shots.commit, surveys.abandon),
-    "survey": Kind(walkers.order, walkers.commit, surveys.abandon),
+    "shoot": Kind(shots.order, shots.commit, shots.abandon),
+    "survey": Kind(walkers.order, walkers.commit, walkers.abandon),
     "import": Kind(imports.order, imports.commit, imports.abandon),
     "analyse": Kind(rounds.order, rounds.commit, rounds.abandon),
     "mechanism": Kind(mechanisms.order, mechanisms.commit, mechanisms.abandon),

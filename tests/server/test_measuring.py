@@ -12,8 +12,10 @@ from in_process import InProcess, preempted_after
 
 from tsdar import walker_estimates
 from tsdar.brownian import energy
+from tsdar.chart import Chart
 from tsdar.estimates import Estimates, Passage, better_of
 from tsdar.exact import ExactAnswers
+from tsdar.flat_walkers import _to_ledges
 from tsdar.potentials import TWO_CHANNELS
 from tsdar.results import Estimate, Results
 from tsdar.schemas import CampaignChange
@@ -210,7 +212,7 @@ def test_a_run_that_is_far_too_short_gives_nothing_and_says_why(walked):
     assert not estimates.known and "too seldom" in estimates.doubts[0]
 
 
-def test_walkers_that_are_stuck_apart_in_a_motion_that_matters_give_nothing(walked):
+def test_walkers_that_are_stuck_apart_in_a_motion_that_matters_give_nothing_that_depends_on_it(walked, exact):
     """As if the features hid a motion that is slower than the run, and that makes one climb steeper."""
     chart, stints, check_ps = walked
 
@@ -221,7 +223,9 @@ def test_walkers_that_are_stuck_apart_in_a_motion_that_matters_give_nothing(walk
         return stint.model_copy(update={"moves": moves, "shapes": 0.1 * (stint.kept[:, :1] % 4 < 2)})
 
     measured = walker_estimates.estimate(chart, [stuck(stint, 0.5) for stint in stints], check_ps)
-    assert measured.estimates.hidden_motion and not measured.estimates.known
+    assert measured.estimates.hidden_motion and not any(measured.estimates.populations)
+    for passage in measured.estimates.passages:  # the climb from state 1 is the same in both camps
+        assert passage.mfpt_ps is None or (passage.source == 1 and near(passage.mfpt_ps, exact.mfpt(1, 0)))
     assert "slow motion" in measured.estimates.doubts[0]
     markov = walker_estimates.estimate(*walked).estimates  # as if one had passed its own checks
     assert better_of(measured.estimates, markov) is measured.estimates
@@ -249,6 +253,31 @@ def test_a_slight_state_that_no_shot_reached_does_not_hide_the_others_passage_ti
     times = _passage_times(flux, np.array([0.8, 0.2, 1e-8]))
     assert (times[0, 1], times[1, 0]) == (0.4, 0.1) and np.isnan(times[2]).all()
     assert np.isnan(_passage_times(flux, np.array([0.8, 0.1, 0.1]))).all()
+
+
+def test_a_time_needs_no_link_to_a_dead_end_but_both_links_to_a_trap_that_either_state_can_fall_into():
+    links, populations = np.array([[0, 1, 0], [1, 0, 0], [0, 0, 0]], bool), np.array([0.01, 0.01, 0.98])
+    chain, ring = [(0, 1), (1, 2)], [(0, 1), (1, 2), (0, 2)]
+    assert walker_estimates.timeable(links, chain, populations)[0].tolist() == [True, True, False]
+    assert not walker_estimates.timeable(links, ring, populations)[0, 1]
+    assert walker_estimates.timeable(links, ring, np.array([0.5, 0.5, 1e-8]))[0, 1]
+
+
+@pytest.mark.parametrize(
+    ("routes", "wanted"), [([(0, 1), (0, 2)], [False, True]), ([(0, 2), (1, 2)], [False, False])]
+)
+def test_a_high_plateau_is_a_ledge_only_if_it_leads_nowhere(routes, wanted):
+    chart = Chart(
+        saved_model=b"",
+        bottoms=np.zeros((3, 2)),
+        routes=routes,
+        directions=np.zeros((2, 4)),
+        offsets=np.zeros(4),
+    )
+    populations = np.where(chart.cores() < 0, 1e-6, np.where(chart.cores() == 2, 1e-9, 0.1))
+    links = np.zeros((3, 3))
+    links[*np.transpose(routes)] = 1
+    assert _to_ledges(chart, populations, links + links.T).tolist() == wanted
 
 
 def test_with_no_shots_to_verify_the_structures_still_come_from_the_walkers(run):

@@ -68,6 +68,8 @@ def _outgrown(session: Session, campaign: CampaignRow, survey: Survey, allowance
         return True
     growth = allowances.head_start / session.get_one(RoundRow, (campaign.id, survey.round)).frames
     left = campaigns.schedule_of(campaign).budget_frames - campaign.planned_frames
+    if min(left, allowances.most_measuring) < survey.used("measure"):
+        return False
     # The more sampling the chart has missed, the more of the measuring is worth repeating.
     return survey.used("refine") + survey.used("measure") < (growth - 1) * left / 2
 

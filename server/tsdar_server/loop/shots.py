@@ -18,6 +18,7 @@ from tsdar_server import campaigns, frames
 from tsdar_server.db import blobs
 from tsdar_server.db.tables import CampaignRow, SegmentRow, TaskRow
 from tsdar_server.loop import bundles, lineage, surveys
+from tsdar_worker.messages import Failure
 from tsdar_worker.probes import ShootOrder, Shot, Target, Volley
 
 PROGRESS = "volleys"
@@ -286,6 +287,14 @@ def commit(session: Session, task: TaskRow, campaign: CampaignRow, result: bytes
         if volley.error:
             segment.status, segment.error = "failed", volley.error
             campaign.failed_segments += 1
+
+
+def abandon(session: Session, task: TaskRow, campaign: CampaignRow, failure: Failure) -> None:
+    """The shots that were uploaded are kept, and only the frames that were not finished fail."""
+    done = _done(session, task)
+    rest = done[-1:] + [Volley()] * (len(task.details["rules"]) - len(done))
+    volleys = done[:-1] + [volley.model_copy(update={"error": failure.message}) for volley in rest]
+    commit(session, task, campaign, Shot(volleys=volleys).pack())
 
 
 def take(session: Session, task: TaskRow, campaign: CampaignRow, survey: Survey) -> None:

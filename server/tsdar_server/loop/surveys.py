@@ -11,7 +11,6 @@ from tsdar_server import campaigns, systems
 from tsdar_server.db import blobs
 from tsdar_server.db.tables import CampaignRow, SegmentRow, TaskRow, new_id
 from tsdar_server.loop import bundles, rounds
-from tsdar_worker.messages import Failure
 from tsdar_worker.probes import Probe
 
 SURVEY = "survey"
@@ -112,12 +111,6 @@ def charge(task: TaskRow, campaign: CampaignRow, steps: int) -> None:
 def end_segment(campaign: CampaignRow, segment: SegmentRow, steps: int, **found: object) -> None:
     length_ps = round(steps * campaigns.schedule_of(campaign).timestep_ps, 9)
     segment.status, segment.probe = "finished", (segment.probe or {}) | {"length_ps": length_ps} | found
-
-
-def abandon(session: Session, task: TaskRow, campaign: CampaignRow, failure: Failure) -> None:
-    for segment in bundles.segments_of(session, task):
-        segment.status, segment.error = "failed", failure.message
-        campaign.failed_segments += 1
 
 
 def settle(campaign: CampaignRow, survey: Survey, task: TaskRow) -> bool:

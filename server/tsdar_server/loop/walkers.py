@@ -12,6 +12,7 @@ from tsdar_server import campaigns, frames, systems
 from tsdar_server.db import blobs, pieces
 from tsdar_server.db.tables import CampaignRow, SegmentRow, TaskRow
 from tsdar_server.loop import bundles, setup, surveys
+from tsdar_worker.messages import Failure
 from tsdar_worker.probes import Experience, Team, Walked, WalkOrder
 
 ENSEMBLE = "ensemble"
@@ -139,6 +140,12 @@ def commit(session: Session, task: TaskRow, campaign: CampaignRow, result: bytes
     session.add_all(pieces.row_of(campaign.id, piece) for piece in walked.pieces)
     blobs.put(session, campaign.id, f"stint-{walker.number}", walked.stint.pack())
     blobs.replace(session, campaign.id, _team_blob(task), walked.team.pack())
+
+
+def abandon(session: Session, task: TaskRow, campaign: CampaignRow, failure: Failure) -> None:
+    for segment in bundles.segments_of(session, task):
+        segment.status, segment.error = "failed", failure.message
+        campaign.failed_segments += 1
 
 
 def take(session: Session, task: TaskRow, campaign: CampaignRow, survey: Survey) -> None:
