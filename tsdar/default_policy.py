@@ -29,6 +29,7 @@ SETTLED_VISITS, REMOTE_RADII = 150, 4  # a place is remote with fewer visits wit
 LINGERING_VISITS = 8  # to one microstate
 COMPARED_CELLS = 200
 PROVING_FRAMES = 3  # that fell both ways
+DEEP_IN_A_BASIN = 0.02  # of the OOD threshold
 MOST_WALKING = 0.9  # of the rest
 WALKERS_ODDS = 4  # what a walker finds lies further over a barrier, and counts so many times
 PROMISE_POWER = 4
@@ -182,10 +183,10 @@ def _ridge_rows(
         return np.zeros(0, np.intp)
     merit = pool.ridge_promise(frontier.model.ood_threshold)
     rows = pool.distinct(merit * (pool.pairs == sorted(pair)).all(axis=1))
-    # A ridge that the network has only guessed may lie low on a basin's wall, and a walker may have balanced there by
-    # chance. Neither may rule out the other's frames, which may be the real ones.
-    scored, balanced = rows[pool.ood[rows] >= frontier.model.ood_threshold], rows[pool.balanced[rows]]
-    rows = np.union1d(frontier.low_lying(scored), frontier.low_lying(balanced))
+    # A ridge that the network has only guessed may lie low on a basin's wall, and a walker may have balanced deep in
+    # a basin by chance. Neither must rule out a real ridge.
+    raised = rows[pool.ood[rows] >= DEEP_IN_A_BASIN * frontier.model.ood_threshold]
+    rows = np.union1d(frontier.low_lying(raised), frontier.low_lying(rows[pool.balanced[rows]]))
     turns = rank_within(pool.cells[rows], merit[rows])
     return draw(rows, PROMISE_POWER * np.log(merit[rows]) - 2 * np.log1p(turns), count, rng)
 
