@@ -84,7 +84,7 @@ def test_frames_that_balanced_by_chance_low_in_a_basin_do_not_rule_out_the_ridge
             update={"segment": segment, "features": features, "walker": True} | measured
         )
 
-    frontier = frontier_of(pieces, TWO_STATES).absorb([walked(400, 1, 0.0, True), walked(401, 0, 9.0, False)])
+    frontier = frontier_of(pieces, TWO_STATES).absorb([walked(400, 3, 0.0, True), walked(401, 0, 9.0, False)])
     assert 401 in {seed.segment for seed in refine(frontier, (0, 1), 900, np.random.default_rng(0))}
 
 

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from tsdar import verification
 from tsdar.chart import Pair
+from tsdar.committors import HOPELESS
 from tsdar.default_policy import refine
 from tsdar.frontier import Frontier
 from tsdar.pieces import FrameId
@@ -194,12 +195,23 @@ def _enrol(session: Session, campaign: CampaignRow, survey: Survey, trials: list
 def _from_frontier(
     survey: Survey, frontier: Frontier, pair: Pair, count: int, rng: np.random.Generator
 ) -> list[Trial]:
+    """Places that the cores or the shots have refuted are left out first, or they would rule out a higher ridge."""
     if (pool := frontier.candidates) is None:
         return []
     rows = {tuple(frame): row for row, frame in enumerate(pool.ids.tolist())}
-    drawn = [(seed.segment, seed.frame) for seed in refine(frontier, pair, count, rng)]
-    outside = [frame for frame in drawn if survey.chart.core_of(pool.features[rows[frame]]) < 0]
-    return [_trial(survey, frame, pair, pool.features[rows[frame]]) for frame in outside]
+    hopes = [
+        (pool.cells[rows[trial.frame]], trial.outcomes.evidence > HOPELESS)
+        for trial in survey.tried(pair)
+        if trial.frame in rows
+    ]
+    refuted = {cell for cell, _ in hopes} - {cell for cell, hopeful in hopes if hopeful}
+    outside = survey.chart.cores()[survey.chart.locate(pool.features)] < 0
+    left = pool.only(np.flatnonzero(outside & ~np.isin(pool.cells, list(refuted))))
+    drawn = refine(frontier.model_copy(update={"candidates": left}), pair, count, rng)
+    return [
+        _trial(survey, frame, pair, pool.features[rows[frame]])
+        for frame in ((seed.segment, seed.frame) for seed in drawn)
+    ]
 
 
 def _trial(survey: Survey, frame: FrameId, pair: Pair, features: np.ndarray) -> Trial:
