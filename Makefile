@@ -14,7 +14,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-demo: install  ## Find and time the transitions of alanine dipeptide (about seven minutes on two cores)
+demo: install  ## Find and time the transitions of alanine dipeptide (about five minutes on two cores)
 	$(BIN)/tsdar run examples/alanine-dipeptide/campaign.toml
 
 test: install  ## Run the tests
