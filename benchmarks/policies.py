@@ -50,9 +50,10 @@ class Tally:
         near = self.case.near_barrier(xyz) if self.case.near_barrier else np.zeros(len(xyz), bool)
         near[1:] &= np.diff(xyz, axis=0).any(axis=(1, 2))
         self.states = cores.shape[1]
-        last_exit, last_taken = parent or (stored.segment, -1), -math.inf
-        if parent and parent[0] in self.exits:  # flat walkers' frames are not judged
-            last_exit = self.exits[parent[0]][parent[1]]
+        last_exit, last_taken = (
+            self.exits[parent[0]][parent[1]] if parent else (stored.segment, -1),
+            -math.inf,
+        )
         self.exits[stored.segment] = []
         for frame in range(len(xyz)):
             now_ps = round(began_ps + (frame + 1) * interval_ps, 6)
