@@ -96,12 +96,10 @@ class Conclusions:
         notes = list(self.estimates.doubts)
         walked, markov = self.survey and self.survey.estimates, self.findings.estimates
         if self.inherited or self.superseded:
-            kept = " Frames between two states that did not change keep their committors." * bool(
-                self.inherited
-            )
+            kept = " Frames between two states that did not change keep their committors."
             notes.append(
                 "The states changed after shots had been run, or a larger budget had their cores drawn again. "
-                f"What was measured with the old cores is left out.{kept}"
+                f"What was measured with the old cores is left out.{kept if self.inherited else ''}"
             )
         if walked and markov and disagree(walked, markov):
             notes.append(

@@ -96,7 +96,7 @@ def estimate(chart: Chart, stints: Sequence[Stint], check_ps: float) -> Measurem
     ]
     if too_wide := any(each is None for each, wanted in zip(populations, weighed, strict=True) if wanted):
         doubts.append(f"A population is null because its interval spans more than a factor of ten. {LONGER}")
-    passages = _passages(records, weighed, whole, reach, doubts)
+    passages = _passages(records, states, weighed, whole, reach, doubts)
     profiles = []
     for pair, energies, half in zip(chart.pairs, whole["profiles"], reach["profiles"], strict=True):
         known = np.isfinite(half)
@@ -186,6 +186,7 @@ def _means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 def _passages(
     records: WalkerRecords,
+    populations: np.ndarray,
     weighed: np.ndarray,
     whole: dict[str, np.ndarray],
     reach: dict[str, np.ndarray],
@@ -194,7 +195,6 @@ def _passages(
     n_states, everything = records.chart.n_states, np.ones(len(records.shots), bool)
     flows = records.path_weights(whole["bins"], everything)[:, None, None] * records.crossings[2][:, 0]
     screened = records.screen_weights(whole["bins"], np.ones(records.moves[:, 0].max() + 2, bool))
-    populations = np.bincount(records.chart.state_of_bin, whole["bins"])
     joined = timeable(effective_count(flows) >= FEWEST_PATHS, records.chart.pairs, populations)
     if len(apart := np.argwhere(np.triu(~joined & np.outer(weighed, weighed), 1))):
         doubts.append(
@@ -241,7 +241,8 @@ def _passages(
         elif not barrier and tuple(sorted(pair)) in records.chart.pairs:
             said = "The barrier between {} and {} is null: ".format(*sorted(pair))
             said += f"too few frames on it were screened. {LONGER}"
-            doubts += [said] * (said not in doubts)
+            if said not in doubts:
+                doubts.append(said)
         passages.append(Passage(source=pair[0], target=pair[1], mfpt_ps=time, barrier_kt=barrier))
     return passages
 
@@ -255,9 +256,10 @@ def timeable(links: np.ndarray, pairs: list[Pair], populations: np.ndarray) -> n
     joined = sets[:, None] == sets
     neighbours = np.zeros(joined.shape, bool)
     neighbours[*np.transpose(pairs)] = True
+    neighbours |= neighbours.T
     for inside in joined:
         weighty = ~inside & (populations > NEGLIGIBLE * populations[inside].min())
-        doors = inside & (neighbours | neighbours.T)[:, weighty].any(axis=1)
+        doors = inside & neighbours[:, weighty].any(axis=1)
         inside &= doors.sum() <= 1
     return joined
 

@@ -31,6 +31,7 @@ class Kind:
     order: Callable[[Session, TaskRow, Any], Record]
     commit: Callable[[Session, TaskRow, Any, bytes], None]
     abandon: Callable[[Session, TaskRow, Any, Failure], None]
+    save_progress: Callable[[Session, TaskRow, bytes], None] = bundles.save_progress  # takes no owner
 
 
 KINDS = {
@@ -38,7 +39,7 @@ KINDS = {
     "featurise": Kind(setup.featurise_order, setup.commit_features, setup.abandon),
     "equilibrate": Kind(setup.equilibrate_order, setup.commit_equilibration, setup.abandon),
     "simulate": Kind(bundles.order, bundles.commit, bundles.abandon),
-    "shoot": Kind(shots.order, shots.commit, shots.abandon),
+    "shoot": Kind(shots.order, shots.commit, shots.abandon, shots.save_progress),
     "survey": Kind(walkers.order, walkers.commit, walkers.abandon),
     "import": Kind(imports.order, imports.commit, imports.abandon),
     "analyse": Kind(rounds.order, rounds.commit, rounds.abandon),
@@ -65,7 +66,7 @@ def add_piece(session: Session, task: TaskRow, piece: StoredPiece) -> None:
 
 
 def save_progress(session: Session, task: TaskRow, packed: bytes) -> None:
-    (shots if task.kind == "shoot" else bundles).save_progress(session, task, packed)
+    KINDS[task.kind].save_progress(session, task, packed)
     task.setbacks = task.error = None  # the budgets are for attempts that get nowhere
 
 

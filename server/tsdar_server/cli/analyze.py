@@ -19,10 +19,8 @@ from tsdar_worker.messages import InputFile
 from tsdar_worker.trajectories.formats import is_feature_array, is_trajectory, trajectory_format
 
 SLOTS = 1  # its tasks follow one another
-PRELOAD = (
-    "tsdar_worker.tasks.import_files",
-    "tsdar.training",
-)  # while the slot would wait for the service to start
+# Imported while the slot would wait for the service to start.
+PRELOAD = ("tsdar_worker.tasks.import_files", "tsdar.training")
 
 
 def analyze_files(given: Sequence[Path], out: Path, spec: CampaignSpec, options: Mapping[str, Any]) -> None:

@@ -208,10 +208,8 @@ def _from_frontier(
     outside = survey.chart.cores()[survey.chart.locate(pool.features)] < 0
     left = pool.only(np.flatnonzero(outside & ~np.isin(pool.cells, list(refuted))))
     drawn = refine(frontier.model_copy(update={"candidates": left}), pair, count, rng)
-    return [
-        _trial(survey, frame, pair, pool.features[rows[frame]])
-        for frame in ((seed.segment, seed.frame) for seed in drawn)
-    ]
+    ids = [(seed.segment, seed.frame) for seed in drawn]
+    return [_trial(survey, frame, pair, pool.features[rows[frame]]) for frame in ids]
 
 
 def _trial(survey: Survey, frame: FrameId, pair: Pair, features: np.ndarray) -> Trial:

@@ -37,7 +37,8 @@ class _Shooting:
     def run(self) -> Shot:
         try:
             for row in range(max(len(self._volleys) - 1, 0), len(self._order.targets)):
-                self._volleys += [Volley()] * (row == len(self._volleys))
+                if row == len(self._volleys):
+                    self._volleys.append(Volley())
                 try:
                     with suppress(OutOfSteps):
                         self._shoot_from(self._order.targets[row])
@@ -51,9 +52,10 @@ class _Shooting:
 
     def _shoot_from(self, target: Target) -> None:
         shooter, volley = self._shooter, self._volleys[-1]
-        # A resumed volley must not repeat its shots.
-        resumed = int(np.random.default_rng([target.random_seed, len(volley.ends)]).integers(1, 2**31))
-        [start] = shooter.begin([target.start], resumed if volley.ends else target.random_seed)
+        random_seed = target.random_seed
+        if volley.ends:  # a resumed volley must not repeat its shots
+            random_seed = int(np.random.default_rng([random_seed, len(volley.ends)]).integers(1, 2**31))
+        [start] = shooter.begin([target.start], random_seed)
         if self._order.pilot and volley.move_steps is None:
             volley = self._note(move_steps=_time_a_move(shooter, start))
         while keep_shooting(
