@@ -15,7 +15,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.server.processes import listening_hosts
+from tests.server.processes import listening_hosts, wait_for
 from tsdar.trained_model import TrainedModel
 
 
@@ -299,21 +299,34 @@ def test_features_change_without_simulating_again_and_a_bad_change_loses_nothing
 
 def test_pause_resume_cancel_and_delete(api, muller):
     campaign = api.start(muller, "1 ms")
-    api.until(campaign, lambda answer: answer["frames"])
+
+    def segments(status):
+        return {each["number"] for each in api.all(f"{campaign}/segments") if each["status"] == status}
+
+    def pause_and_drain():
+        assert api.ok("POST", f"{campaign}/pause")["status"] == "paused"
+        launched = len(api.all(f"{campaign}/segments"))
+        api.finished(api.start(muller, "1 ps"))
+        api.until("/workers", lambda page: campaign.removeprefix("/campaigns/") not in json.dumps(page))
+        assert len(api.all(f"{campaign}/segments")) == launched
+
+    def advance_and_pause():
+        frames = api.ok("POST", f"{campaign}/resume")["frames"]
+        api.until(campaign, lambda answer: answer["frames"] > frames)
+        pause_and_drain()
+        return segments("pending")
+
     api.until("/workers", lambda page: campaign.removeprefix("/campaigns/") in json.dumps(page))
-    assert api.ok("POST", f"{campaign}/pause")["status"] == "paused"
-    paused = len(api.all(f"{campaign}/segments"))
-    api.finished(api.start(muller, "1 ps"))
-    assert len(api.all(f"{campaign}/segments")) == paused
-    api.ok("POST", f"{campaign}/resume")
-    api.until(campaign, lambda answer: answer["frames"] > 50 * paused)
+    pause_and_drain()
+    queued = wait_for(advance_and_pause, "a pause that leaves work queued")  # between rounds, none is
+    finished = segments("finished")
     assert api.ok("POST", f"{campaign}/cancel")["stop_reason"] == "cancelled"
     assert (
         api.post(f"{campaign}/resume").status_code
         == api.patch(campaign, json={"name": "x"}).status_code
         == 409
     )
-    assert {segment["status"] for segment in api.all(f"{campaign}/segments")} == {"finished", "cancelled"}
+    assert (segments("cancelled"), segments("finished"), segments("pending")) == (queued, finished, set())
     api.ok("DELETE", campaign)
     assert api.get(campaign).status_code == 404
 
