@@ -62,7 +62,12 @@ def test_a_system_goes_from_the_form_to_a_downloaded_structure(api, signed_in, d
 
         page.fill("[name=budget]", "1 µs")
         page.click("#submit button")
-        page.click("#status [data-post$=pause]")
+        page.hover("#status [data-post$=pause]")
+        page.mouse.down()
+        with page.expect_request_finished(lambda request: request.url.endswith("/status")):
+            page.evaluate("() => { document.getElementById('status').lastHtml = ''; fetchStatus(); }")
+        page.wait_for_timeout(100)
+        page.mouse.up()
         expect(page.locator("#status .badge")).to_have_text("paused")
         campaign = f"/campaigns/{page.url.partition('campaign=')[2]}"
         assert api.ok("GET", campaign)["status"] == "paused"
@@ -72,8 +77,7 @@ def test_a_system_goes_from_the_form_to_a_downloaded_structure(api, signed_in, d
         api.until(campaign, lambda answer: answer["status"] != "paused")
         found = api.finished(campaign) and api.ok("GET", f"{campaign}/results")
 
-        expect(page.locator(".headline")).not_to_contain_text("so far")
-        expect(page.locator(".headline")).to_contain_text("tsdar found")
+        expect(page.locator(".headline")).to_contain_text("of dynamics, tsdar found")
         page.click("#states [data-pick='0']")
         segment, frame = shown_frame(page)
         assert (segment, frame) == (found["states"][0]["segment"], found["states"][0]["frame"])

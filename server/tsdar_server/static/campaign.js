@@ -32,7 +32,7 @@ async function fetchViews() {
   const request = ++shown.request;
   const query = new URLSearchParams(chosenCoordinates().map((name) => ["coordinate", name]));
   const response = await api(`views/campaigns/${campaign}?${query}`);
-  const html = await response.text();
+  const html = await contentOf(response);
   if (request !== shown.request) return;
   Object.assign(shown, standing(response), { at: Date.now() });
   if (html === views.lastHtml) return;
@@ -44,7 +44,7 @@ async function fetchViews() {
 async function fetchStatus() {
   const status = document.getElementById("status");
   const response = await api(`views/campaigns/${campaign}/status`);
-  replaceContent(status, await response.text());
+  replaceContent(status, await contentOf(response));
   document.title = `${status.querySelector("h1").textContent} · tsdar`;
   return standing(response);
 }

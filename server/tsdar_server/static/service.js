@@ -51,5 +51,5 @@ submitForm.addEventListener("change", async ({ target }) => {
 whenSignedIn(() => {
   reporting(async () => (submitForm.hidden = (await (await api("tokens/me")).json()).role === "read"));
   const page = document.getElementById("service");
-  keepUpdating(async () => replaceContent(page, await (await api(`views/service${location.search}`)).text()));
+  keepUpdating(async () => replaceContent(page, await contentOf(await api(`views/service${location.search}`))));
 });

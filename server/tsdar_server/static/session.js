@@ -1,6 +1,7 @@
 // Signing in, calling the API with the token, and keeping parts of the page up to date.
 
 const POLL_MS = 2000;
+const LONGEST_PRESS_MS = 10_000;
 const signInForm = document.getElementById("sign-in");
 
 function tell(notice, text) {
@@ -53,6 +54,22 @@ function keepUpdating(update) {
     if (target.dataset.post) reporting(() => api(target.dataset.post, { method: "POST" }).then(update));
   });
   poll();
+}
+
+// A control that is replaced while it is pressed gets no click, so new content waits for the press to end.
+let press;
+document.addEventListener("pointerdown", ({ target }) => {
+  if (!target.closest("a, button, summary")) return;
+  press = new Promise((end) => {
+    addEventListener("click", () => setTimeout(end), { once: true });
+    setTimeout(end, LONGEST_PRESS_MS);
+  });
+});
+
+async function contentOf(response) {
+  const html = await response.text();
+  await press;
+  return html;
 }
 
 // Replaces an element's content with the server's, and keeps what the reader had opened, chosen, typed or scrolled.
