@@ -142,6 +142,13 @@ def test_the_timing_trial_runs_on_openmm(monkeypatch):
     assert gpus.throughput(Device(), 1) > 0
 
 
+@pytest.mark.parametrize("script", ["exec sleep 600", "echo ready; exec sleep 600"])
+def test_a_timing_trial_that_hangs_counts_as_failed(monkeypatch, script):
+    monkeypatch.setattr(gpus, "TRIAL", ("/bin/sh", "-c", script))
+    monkeypatch.setattr(gpus, "TRIAL_TIMEOUT_S", 0.2)
+    assert gpus.throughput(Device(), 2) == 0
+
+
 def test_the_listing_trial_leaves_out_a_broken_gpu_and_stops_after_the_last(monkeypatch):
     def use(platform, index, vendor, asked):
         if index in (0, 2):

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -57,7 +58,7 @@ def try_gpus(cores: int, variables: Mapping[str, str] | None = None) -> Machine:
 
 
 def throughput(device: Device, count: int) -> float:
-    """Steps per second of `count` simulations at once, in all. 0 if one of them fails, as for want of memory."""
+    """Steps per second of `count` simulations at once, in all. 0 if one of them fails or hangs."""
     environment = dict(os.environ)
     device.apply_to(environment)
     with ExitStack() as stack:
@@ -67,6 +68,9 @@ def throughput(device: Device, count: int) -> float:
             trial = subprocess.Popen([*TRIAL, "time", device.platform], env=environment, bufsize=0, **pipes)  # type: ignore[call-overload]
             trials.append(stack.enter_context(trial))
             stack.callback(trial.kill)
+            deadline = threading.Timer(TRIAL_TIMEOUT_S, trial.kill)
+            deadline.start()
+            stack.callback(deadline.cancel)
         if not all(trial.stdout.readline() for trial in trials):  # each says when it is ready
             return 0.0
         for trial in trials:
