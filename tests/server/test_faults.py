@@ -154,6 +154,7 @@ def test_a_bundle_that_ends_its_process_is_run_again_and_the_cause_is_kept(clust
         cause in cluster.api.until(campaign, lambda answer: "failed" in (answer["delayed"] or ""))["delayed"]
     )
     assert cause in cluster.log("controller")
+    wait_for(lambda: not (cluster.folder / "fault").exists(), "the second attempt")
     wait_for(lambda: cluster.release(then=None) or cluster.task(task).status == "finished", "the bundle")
     assert cluster.task(task).attempts == 1 and "in perform_with_faults" in cluster.task(task).error
 

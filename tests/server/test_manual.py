@@ -29,6 +29,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
 SMALLER = {
     "50ns": "10ps",
+    "--out analysis": "--out analysis --random-seed 0",
     "segments/12/": "segments/0/",
     "seed_segment=12": "seed_segment=0",
     '": 50}': '": 2}',

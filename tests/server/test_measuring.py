@@ -30,6 +30,7 @@ from tsdar_server.loop.frontiers import Frontiers
 from tsdar_server.results import results
 from tsdar_worker.link import Preempted
 from tsdar_worker.messages import Failure
+from tsdar_worker.probes import Shot
 
 KT, BUDGET_PS = 0.45, 2000
 
@@ -391,6 +392,31 @@ def test_shots_and_walkers_finish_though_every_attempt_is_pre_empted(tmp_path, m
     assert tries > 1 and max(len(volley.ends) for volley in pilot.volleys) == ordered["rules"][0]["most"]
     assert all(volley.steps >= sum(volley.lengths) for volley in pilot.volleys)
     assert 0 < max(stints) < 1
+    run.database.close()
+
+
+def test_a_task_of_shots_that_is_given_up_keeps_those_that_it_uploaded(tmp_path, monkeypatch):
+    monkeypatch.setattr("tsdar_worker.tasks.simulate.SAVE_EVERY_S", 0)
+    run = start(tmp_path, "250 ps", shares={"explore": 0.4, "refine": 0.2})
+    while (task := run.due()[0]).kind != "shoot":
+        run.run(task)
+    uploads, upload = [], run.save_progress
+
+    def crash_in_the_third_volley(task_id, packed):
+        upload(task_id, packed)
+        uploads.append(Shot.unpack(packed).volleys)
+        if len(uploads[-1]) == 3:
+            raise Preempted
+
+    monkeypatch.setattr(run, "save_progress", crash_in_the_third_volley)
+    with pytest.raises(Preempted):
+        run.result(task)
+    with run.database.write() as session:
+        for _ in range(tasks.ATTEMPTS):
+            tasks.record_failure(session, tasks.pending(session, task.id), Failure(message="A crash."))
+    shots = [segment for segment in run.segments() if segment.task_id == task.id]
+    assert [segment.error for segment in shots] == [None] * 2 + ["A crash."] * (len(shots) - 2)
+    assert [segment.probe["ends"] for segment in shots[:3]] == [volley.ends for volley in uploads[-1]]
     run.database.close()
 
 

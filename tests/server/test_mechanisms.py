@@ -18,7 +18,20 @@ from tsdar_worker.tasks.mechanism import explain
 
 def test_analyze_gives_a_mechanism_which_outlives_a_change_to_the_files(tsdar, dipeptide_pdb, tmp_path):
     files, out = write_runs(dipeptide_pdb, tmp_path), tmp_path / "out"
-    tsdar("analyze", dipeptide_pdb, *files, "--out", out, "--states", 2, "--mechanism", "resid 0", "resid 2")
+    tsdar(
+        "analyze",
+        dipeptide_pdb,
+        *files,
+        "--out",
+        out,
+        "--states",
+        2,
+        "--mechanism",
+        "resid 0",
+        "resid 2",
+        "--random-seed",
+        0,
+    )
     written = json.loads((out / "mechanism.json").read_text("utf-8"))
     (route,) = written["routes"]
     bonds = sorted(stage["hydrogen_bonds"]["value"] for stage in route["stages"])

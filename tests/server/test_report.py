@@ -281,6 +281,8 @@ def test_four_states_of_feature_arrays_lie_on_a_sphere(browser, tsdar, tmp_path)
         tmp_path / "features.npy",
         "--frame-interval",
         "1ps",
+        "--random-seed",
+        0,
         "--states",
         4,
         "--lag",

@@ -16,6 +16,8 @@ import numpy as np
 import psutil
 import pytest
 
+REPEATABLE = ("--random-seed", 1, "--workers", 2)  # the number of slots shapes a run too
+
 
 def query(out, sql):
     with closing(sqlite3.connect(f"file:{out / 'tsdar.db'}?mode=ro", uri=True)) as database:
@@ -70,7 +72,7 @@ def dipeptide(examples):
 
 
 def test_the_muller_example_leaves_its_basin_and_finds_the_highest_saddle(tsdar, muller, tmp_path):
-    shown = tsdar("run", muller, "--out", tmp_path, "--budget", "100ps", "--random-seed", 1).stdout
+    shown = tsdar("run", muller, "--out", tmp_path, "--budget", "100ps", *REPEATABLE).stdout
     assert all(word in shown for word in ("round", "ns/day", "states", "left"))
     found = results(tmp_path)
     assert (found["simulated_ps"], found["stop_reason"]) == (100, "budget")
@@ -90,7 +92,7 @@ def test_the_demo_crosses_the_phi_barrier_and_reports_structures_on_top_of_it(ts
         structures = mdtraj.load([tmp_path / entry["structure"] for entry in entries])
         return np.degrees(mdtraj.compute_phi(structures)[1][:, 0])
 
-    tsdar("run", dipeptide, "--out", tmp_path, "--budget", "3ns", "--random-seed", 1)
+    tsdar("run", dipeptide, "--out", tmp_path, "--budget", "3ns", *REPEATABLE)
     found = results(tmp_path)
     states = phi(found["states"])
     assert ((states > 40) & (states < 90)).any() and (states < -55).any()
@@ -114,6 +116,7 @@ def test_ctrl_c_and_kill_9_lose_nothing_and_the_run_ends_as_if_never_stopped(tsd
 
     with started(tsdar, out, *arguments, pieces=len(after_ctrl_c) + 10) as run:
         family += psutil.Process(run.pid).children(recursive=True)
+        run.send_signal(signal.SIGSTOP)  # it keeps its lock, and cannot finish meanwhile
         assert "Another tsdar" in tsdar("run", *arguments, "--out", out, status=2).stderr
     after_kill = stored(out)
     deadline = time.monotonic() + 30
@@ -134,7 +137,17 @@ def test_a_full_disk_ends_the_run_with_the_cause_and_it_resumes_once_there_is_ro
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1_200_000, 1_200_000))
 
-    arguments = ("run", muller, "--out", tmp_path, "--budget", "50ps", "--policy", "least-counts")
+    arguments = (
+        "run",
+        muller,
+        "--out",
+        tmp_path,
+        "--budget",
+        "50ps",
+        *REPEATABLE,
+        "--policy",
+        "least-counts",
+    )
     assert "Is its disk full?" in tsdar(*arguments, status=1, preexec_fn=limit_file_size).stderr
     tsdar(*arguments[:-2])
     assert_all_is_stored(tmp_path, 50)

@@ -107,6 +107,21 @@ def test_a_campaign_stops_at_its_disk_limit_goes_on_once_that_is_raised_and_drop
     assert {name for name in names if "analysis" in name} == {f"analysis-{len(findings) - n}" for n in (0, 1)}
 
 
+def test_a_controller_that_keeps_failing_goes_on_and_says_so(run, monkeypatch):
+    controller, passes = Controller(run.database), []
+
+    def fault():
+        passes.append(controller.stalled)
+        controller.stop() if len(passes) == 3 else controller.wake()
+        raise KeyError("what only the log should quote")
+
+    monkeypatch.setattr("tsdar_server.outage.LASTING_S", 0)
+    monkeypatch.setattr(controller.dispatcher, "take_stock", lambda: None)
+    monkeypatch.setattr(controller, "_dispatch", fault)
+    controller._reconcile_until_stopped()
+    assert passes[1:] == ["The controller keeps failing: KeyError. See its log."] * 2
+
+
 def test_a_campaign_that_is_held_up_says_why(run):
     controller, task = Controller(run.database), run.start(sampling={"budget": "2 ps"}).next_bundle()
 

@@ -138,6 +138,17 @@ def test_a_service_keeps_its_token_and_data_private_and_ends_cleanly(tmp_path):
     assert not (data / "tsdar.token").exists()
 
 
+def test_a_terminal_is_shown_the_generated_token(tmp_path):
+    screen, terminal = os.openpty()
+    command = [TSDAR, "serve", "--data", tmp_path / "data", "--port", "0", "--workers", "1"]
+    with open(screen) as shown, subprocess.Popen(command, stdout=terminal) as service:
+        os.close(terminal)
+        try:
+            assert shown.readline() == f"Token: {(tmp_path / 'data/tsdar.token').read_text()}\n"
+        finally:
+            service.terminate()
+
+
 def test_a_log_record_is_one_line_of_json_whatever_its_text():
     text = 'a "name"\n{"level": "forged"}'
     try:
