@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from tsdar import committors, verification
 from tsdar.chart import Pair
@@ -177,15 +179,25 @@ class Conclusions:
         reason = reason if since < now else f"The {count} states date from the latest round."
         return Check(subject="states", converged=settled, reason=reason, advice=None if settled else MORE)
 
+    @cached_property
+    def _pairs_that_matter(self) -> list[Pair]:
+        if (survey := self.survey) is None:
+            return list(combinations(range(len(self.findings.states)), 2))
+        attention = dict(zip(survey.chart.pairs, survey.attention or [], strict=False))
+        least = MATTERS * max((attention.get(pair, 1) for pair in survey.pairs), default=0)
+        return [pair for pair in survey.pairs if attention.get(pair, 1) >= least]
+
+    def _unjoined(self) -> Pair | None:
+        """Two states that matter, with no chain of transition states between them."""
+        links = np.zeros((len(self.findings.states),) * 2, bool)
+        links[*np.transpose([barrier.pair for barrier in self.barriers])] = True
+        _, sets = connected_components(links, directed=False)
+        return next(((i, j) for i, j in self._pairs_that_matter if sets[i] != sets[j]), None)
+
     def _check_barriers(self) -> Check:
-        judged = self.barriers
-        if survey := self.survey:
-            attention = dict(zip(survey.chart.pairs, survey.attention or [], strict=False))
-            least = MATTERS * max((attention.get(pair, 1) for pair in survey.pairs), default=0)
-            judged = [
-                each for each in judged if each.pair in survey.pairs and attention.get(each.pair, 1) >= least
-            ]
-        settled = bool(judged) and all(
+        judged = [barrier for barrier in self.barriers if barrier.pair in self._pairs_that_matter]
+        unjoined = self._unjoined() if judged else None
+        settled = bool(judged and not unjoined) and all(
             (barrier.verified >= FEWEST_VERIFIED or barrier.ensemble_verified)
             and (barrier.crossings or 0) >= FEWEST_CROSSINGS
             for barrier in judged
@@ -197,11 +209,12 @@ class Conclusions:
             if barrier.tried
         ]
         none = "No shots have been run." if judged else "None has been found."
+        gap = " No transition state leads from state {} to {}.".format(*unjoined) if unjoined else ""
         advice = MORE if self.allowances else "Shots need a system that can be simulated, and a budget."
         return Check(
             subject="transition states",
             converged=settled,
-            reason=" ".join(reasons) or none,
+            reason=(" ".join(reasons) or none) + gap,
             advice=None if settled else advice,
         )
 

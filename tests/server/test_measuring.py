@@ -301,6 +301,20 @@ def test_the_advice_names_what_is_missing_and_states_can_settle_in_a_long_campai
     assert not replace(concluded, history=[(late[0][0], 3), *late[1:]]).checks[0].converged
 
 
+def test_transition_states_have_not_converged_while_a_state_is_joined_by_none(run, monkeypatch):
+    monkeypatch.setattr("tsdar.conclusions.FEWEST_VERIFIED", 0)
+    monkeypatch.setattr("tsdar.conclusions.FEWEST_CROSSINGS", 0)
+    concluded = read(run, conclusions.of)
+    with_an_island = concluded.findings.model_copy(update={"states": concluded.findings.states[:1] * 3})
+
+    def check(*wanted):
+        survey = concluded.survey.model_copy(update={"pairs": wanted})
+        return replace(concluded, findings=with_an_island, survey=survey, history=[(1, 3)]).checks[1]
+
+    assert check((0, 1)).converged and not check((0, 1), (1, 2)).converged
+    assert check((0, 1), (1, 2)).reason.endswith("No transition state leads from state 1 to 2.")
+
+
 def test_a_much_larger_budget_is_measured_on_a_chart_from_its_own_sampling(tmp_path):
     """The first chart may lack a route, which would make passage times too long."""
     run = start(tmp_path, "100 ps").finish()

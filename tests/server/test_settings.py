@@ -141,7 +141,7 @@ def test_a_service_keeps_its_token_and_data_private_and_ends_cleanly(tmp_path):
 def test_a_terminal_is_shown_the_generated_token(tmp_path):
     screen, terminal = os.openpty()
     command = [TSDAR, "serve", "--data", tmp_path / "data", "--port", "0", "--workers", "1"]
-    with open(screen) as shown, subprocess.Popen(command, stdout=terminal) as service:
+    with os.fdopen(screen) as shown, subprocess.Popen(command, stdout=terminal) as service:
         os.close(terminal)
         try:
             assert shown.readline() == f"Token: {(tmp_path / 'data/tsdar.token').read_text()}\n"
