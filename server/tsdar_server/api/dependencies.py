@@ -1,8 +1,10 @@
 """What the routes share: the controller, sessions, and paging."""
 
-from collections.abc import Callable, Iterator
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated, Any
 
 from fastapi import Depends, Path, Query, Request
@@ -16,6 +18,9 @@ from tsdar_server.controller import Controller
 from tsdar_server.db.tables import CampaignRow
 
 PREFIX = "/api/v1"
+# A request keeps its connection while it waits for a thread. If such requests held all of the database's
+# connections, and every thread waited for one, none could go on.
+MOST_READERS = 20
 
 
 async def _controller(request: Request) -> Controller:
@@ -26,7 +31,20 @@ Running = Annotated[Controller, Depends(_controller)]
 Index = Annotated[int, Path(ge=0, le=10**12)]
 
 
-def _reading(controller: Running) -> Iterator[Session]:
+@cache
+def _readers(loop: asyncio.AbstractEventLoop) -> asyncio.Semaphore:
+    """A cluster's controller runs two servers, each with its own loop."""
+    return asyncio.Semaphore(MOST_READERS)
+
+
+async def _turn_to_read() -> AsyncIterator[None]:
+    async with _readers(asyncio.get_running_loop()):
+        yield
+
+
+def _reading(
+    controller: Running, _: Annotated[None, Depends(_turn_to_read, scope="function")]
+) -> Iterator[Session]:
     with controller.database.read() as session:
         yield session
 

@@ -80,7 +80,9 @@ def save_progress(task_id: Id, progress: Packed, controller: Running) -> None:
 def get_blob(owner: Id, name: Id, controller: Running) -> StreamingResponse:
     def parts() -> Iterator[bytes]:
         with controller.database.read() as session:
-            yield from blobs.parts(session, owner, name)
+            for part in blobs.parts(session, owner, name):
+                session.close()  # a download must not hold a connection while it waits for the network
+                yield part
 
     stream = parts()
     try:
