@@ -172,6 +172,7 @@ def test_a_charmm_gui_folder_gives_its_box_and_its_choice_of_parameters(prepare,
     assert prepared.boxes[0].diagonal() == pytest.approx([3.1, 3.2, 3.3])
     assert prepared.potential_energy_kj_mol == pytest.approx(3 * KCAL, abs=0.01)
     assert "Not used: toppar/unlisted.str." in prepared.notes
+    assert (prepared.settings.cutoff, prepared.settings.switch_distance) == (1.2, 1.0)
 
 
 def test_no_box_is_inferred_from_a_flat_molecule(prepare, charmm):

@@ -126,9 +126,13 @@ def system_options(starts: list[Structure], report: Report) -> dict[str, Any]:
     return options
 
 
+def have_room_for(cutoff_nm: float, starts: list[Structure]) -> bool:
+    return 2 * cutoff_nm * _ROOM_TO_BREATHE <= _narrowest(starts)
+
+
 def _choose_cutoff(starts: list[Structure], report: Report) -> None:
     width = _narrowest(starts)
-    fitting = (cutoff for cutoff in DEFAULT_CUTOFFS_NM if 2 * cutoff * _ROOM_TO_BREATHE <= width)
+    fitting = (cutoff for cutoff in DEFAULT_CUTOFFS_NM if have_room_for(cutoff, starts))
     if report.settings.cutoff is None:
         cutoff = report.setting("cutoff", next(fitting, DEFAULT_CUTOFFS_NM[0]))
         if cutoff < DEFAULT_CUTOFFS_NM[0]:

@@ -12,6 +12,7 @@ from tsdar_worker.systems.solute import is_water
 from tsdar_worker.systems.starts import distinct, fitted_to
 from tsdar_worker.systems.topologies import TopologyFile, read_charmm_parameters, read_topology_file
 
+CHARMM36_REACH_NM = (1.2, 1.0)  # the cutoff, and where the switch begins
 BUILDING_SETTINGS = (
     *("forcefield", "ph", "remove", "gaps", "replace_modified", "keep_water"),
     *("padding", "box_shape", "positive_ion"),
@@ -32,6 +33,8 @@ def load_parameterised(file: InputFile, inputs: Inputs, report: Report) -> Assem
     starts = distinct(fitted_to(topology, file.name, found, report), report)
     _find_box(parser.topology, starts, file, inputs, report)
     _choose_solvent(file, loaded, starts, report)
+    if file.kind is Kind.PSF:
+        _choose_charmm_cutoff(file, inputs, starts, report)
     options = environment.system_options(starts, report)
     if report.settings.implicit_model:
         options["implicitSolvent"] = environment.IMPLICIT_MODELS[report.settings.implicit_model]
@@ -42,6 +45,20 @@ def load_parameterised(file: InputFile, inputs: Inputs, report: Report) -> Assem
     with refusing(f"No system can be built from {file.name}", "Check that all its parameters are given."):
         system = parser.createSystem(*arguments, **options)
     return Assembled(file.name, topology, system, starts)
+
+
+def _choose_charmm_cutoff(psf: InputFile, inputs: Inputs, starts: list[Structure], report: Report) -> None:
+    spec, (cutoff, switch) = report.settings, CHARMM36_REACH_NM
+    if not spec.periodic or spec.cutoff or spec.switch_distance:
+        return
+    usual = f"Lennard-Jones terms that fade from {switch} to {cutoff} nm"
+    if inputs.take_named("toppar.str", beside=psf) and environment.have_room_for(cutoff, starts):
+        report.record(cutoff=cutoff, switch_distance=switch)
+        report.note(f"This is a CHARMM-GUI system, so it has CHARMM36's {usual}.")
+    else:
+        report.note(
+            f"CHARMM36 is meant for {usual}. If this is that, set system.switch_distance and system.cutoff."
+        )
 
 
 def _find_box(
