@@ -72,4 +72,5 @@ class Shares(Table):
         """The share of a policy's seeds that refine. None leaves it to what has been paying."""
         if self.explore is None and self.refine is None:
             return None
-        return self.of("refine") / (self.of("refine") + self.of("explore"))
+        refining = (1 - VERIFYING) * self.of("refine")
+        return refining / (refining + self.of("explore"))

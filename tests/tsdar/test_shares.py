@@ -21,6 +21,11 @@ def test_the_jobs_divide_the_whole_budget_and_get_what_was_asked(given, budget):
         assert allowances.most_measuring == int(given["measure"] * budget)
 
 
+def test_exploring_gets_its_whole_share_of_the_seeds():
+    shares = Shares.read({"explore": 0.1, "refine": 0.2})
+    assert shares.allowances(1000).sampling * (1 - shares.refining_seeds) == pytest.approx(100, abs=1)
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [
