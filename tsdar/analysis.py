@@ -5,18 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from tsdar.chart import FRAMES_PER_ROUTE, Chart, Pair
+from tsdar.chart import FRAMES_PER_ROUTE, Chart
 from tsdar.errors import InputError, TooLittleData
 from tsdar.findings import Analysis, Findings, FoundFrame, FoundTransitionState, TrainingSettings
 from tsdar.fit_result import FitResult
 from tsdar.fitting import fit
 from tsdar.frontier import Frontier, rank_within
-from tsdar.identity import keeping_identities
+from tsdar.identity import are_basins, keeping_identities
 from tsdar.markov_estimates import MarkovEstimates
 from tsdar.markov_round import measure_sample
 from tsdar.microstates import Microstates
 from tsdar.pieces import Piece, apart_in_time
 from tsdar.round_sample import Sample
+from tsdar.state_links import Pair
 from tsdar.trained_model import TrainedModel
 
 REPORTED_FRAMES = 20  # per transition state
@@ -48,7 +49,7 @@ def analyse(
     markov, ensemble = measure_sample(result, sample.stretches, settings.ancestry, interval_ps, rng)
     return Analysis(
         frontier=frontier,
-        findings=_findings(result, markov, sample, passes, notes),
+        findings=_findings(result, markov, sample, passes, notes, asked=settings.n_states),
         sample=sample.keys,
         bottoms=bottoms,
         chart=_chart(frontier, sample, bottoms, passes),
@@ -128,6 +129,7 @@ def _findings(
     sample: Sample,
     passes: dict[Pair, np.ndarray],
     notes: list[str],
+    asked: int | None,
 ) -> Findings:
     scores = result.ood_scores
 
@@ -143,6 +145,7 @@ def _findings(
         notes=[*notes, *result.notes],
         estimates=markov.estimates,
         states=[found(*row) for row in markov.bottoms.tolist()],
+        distinct=result.n_states != asked or are_basins(result),
         transition_states=[
             FoundTransitionState(between=pair, frames=_distinct([found(*row) for row in rows.tolist()]))
             for pair, rows in passes.items()

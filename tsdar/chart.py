@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from tsdar.clustering import squared_distances
 from tsdar.records import Record
+from tsdar.state_links import Pair, bridges
 from tsdar.trained_model import TrainedModel
 
 LEVELS = 24  # bins from a state's bottom to its transition state
@@ -25,8 +26,6 @@ FRAMES_PER_ROUTE = 3
 # Against the climb to a ridge: the longest step that links the frames of one pass, and the spread that divides it.
 SAME_PASS, WIDEST_ROUTE = 0.45, 0.3
 SHRINKAGE = 0.05
-
-Pair = tuple[int, int]
 
 
 class Chart(Record):
@@ -45,18 +44,14 @@ class Chart(Record):
     ) -> "Chart":
         """From the features of any frames, and of some on each barrier.
 
-        A state that no barrier joins to the rest gets a straight route to its nearest neighbour.
+        States that no barrier joins to the rest get a straight route to the nearest of those.
         """
         model = TrainedModel.from_bytes(saved_model)
         points, origins = model.components(frames), model.components(bottoms).astype(float)
         scores = model.score_components(points)
         routes, directions, tops = [], [], []
         ridges = {pair: ridge for pair, ridge in ridges.items() if len(ridge)}
-        for state in sorted(set(range(model.n_states)).difference(*ridges)):
-            gaps = squared_distances(origins[state : state + 1], origins)[0]
-            first, second = sorted(
-                (state, int(np.where(np.arange(len(gaps)) == state, np.inf, gaps).argmin()))
-            )
+        for first, second in bridges(ridges, squared_distances(origins, origins)):
             ridges[first, second] = bottoms[[first, second]].mean(axis=0, keepdims=True)
         for pair, ridge in ridges.items():
             for top, whole in _routes_over(model.components(ridge), origins[list(pair)]):
@@ -167,12 +162,6 @@ class Chart(Record):
     @cached_property
     def _state_of_leg(self) -> list[int]:
         return np.ravel(self.routes).tolist()
-
-
-def first_apart(links: np.ndarray) -> tuple[int, int] | None:
-    """Two states that these links do not join."""
-    _, sets = connected_components(links, directed=False)
-    return (0, int((sets != sets[0]).argmax())) if sets.any() else None
 
 
 def _routes_over(ridge: np.ndarray, bottoms: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -6,16 +6,15 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from tsdar import committors, verification
-from tsdar.chart import Pair
 from tsdar.committors import FEWEST_FRAMES, HOPELESS, Outcomes
 from tsdar.estimates import WIDEST, Estimates, better_of, disagree
 from tsdar.findings import Findings, FoundFrame
 from tsdar.plan import Schedule
 from tsdar.results import Check, Committor, Estimate
 from tsdar.shares import Allowances
+from tsdar.state_links import Pair, joined, links_of
 from tsdar.survey import Survey
 from tsdar.units import format_time
 from tsdar.verification import ENOUGH_TO_REPLACE, FIRST_SHOTS, Trial
@@ -27,6 +26,11 @@ ROUNDS_TO_SETTLE = 30  # with the same states, where that is less than half of t
 MATTERS = 0.5  # of the most attention that flat walkers give a pair
 
 MORE = "Extend the budget."
+MORE_AFTER = {  # each stop_reason that a larger budget would not overcome
+    "wall_time": "Raise sampling.wall_time.",
+    "disk_limit": "Raise sampling.disk_limit.",
+    "cancelled": "This campaign was cancelled: start a new one to go further.",
+}
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class Conclusions:
     allowances: Allowances | None
     superseded: bool = False  # whether shots or walkers ran under cores that have since been drawn again
     inherited: Sequence[Trial] = ()  # those of their frames that still hold
+    more: str = MORE  # how to get more data
 
     @cached_property
     def estimates(self) -> Estimates:
@@ -141,27 +146,32 @@ class Conclusions:
         if not self.allowances.measuring:
             return f"{null}: measuring has no share of the budget."
         if self.superseded and not (self.survey and self.survey.pilot):
-            return f"{null}: the states changed, so measuring must begin again. {MORE}"
+            return f"{null}: the states changed, so measuring must begin again. {self.more}"
         if self.survey is None or self.survey.pilot is None:
             return f"{null}: measuring has not begun. It follows exploring, and a larger budget would leave it more."
         if self.survey.pilot.slow or self.survey.setbacks:
-            return (
-                f"{null}: flat walkers do not suit these barriers, and a Markov model needs more data. {MORE}"
-            )
+            return f"{null}: flat walkers do not suit these barriers, and a Markov model needs more data. {self.more}"
         needed = format_time(
             float(f"{self.survey.pilot.fewest_walking_steps * self.schedule.timestep_ps:.2g}")
         )
         other = (
             ", and a Markov model more data" if self.survey.method(0, self.schedule.steps_per_frame) else ""
         )
-        return f"{null}: flat walkers need at least {needed} of the budget to themselves{other}. {MORE}"
+        return f"{null}: flat walkers need at least {needed} of the budget to themselves{other}. {self.more}"
 
     def _check_states(self) -> Check:
         count = len(self.findings.states)
         if count < 2:
-            advice = f"{MORE} Or give a second starting structure, or other features."
+            advice = f"{self.more} Or give a second starting structure, or other features."
             return Check(
                 subject="states", converged=False, reason="No barrier has been crossed.", advice=advice
+            )
+        if not self.findings.distinct:
+            return Check(
+                subject="states",
+                converged=False,
+                reason=f"{count} states were asked for, but the data does not show barriers between so many.",
+                advice="Ask for fewer, or leave their number to be chosen. If there are so many, add more data.",
             )
         if self.allowances is None:
             often = bool(self.estimates.populations) and all(self.estimates.populations)
@@ -177,7 +187,9 @@ class Conclusions:
         settled = (2 * since <= now or stood >= ROUNDS_TO_SETTLE) and now >= self.allowances.head_start
         reason = f"The same {count} states have stood for the last {1 - since / now:.0%} of the sampling."
         reason = reason if since < now else f"The {count} states date from the latest round."
-        return Check(subject="states", converged=settled, reason=reason, advice=None if settled else MORE)
+        return Check(
+            subject="states", converged=settled, reason=reason, advice=None if settled else self.more
+        )
 
     @cached_property
     def _pairs_that_matter(self) -> list[Pair]:
@@ -189,10 +201,8 @@ class Conclusions:
 
     def _unjoined(self) -> Pair | None:
         """Two states that matter, with no chain of transition states between them."""
-        links = np.zeros((len(self.findings.states),) * 2, bool)
-        links[*np.transpose([barrier.pair for barrier in self.barriers])] = True
-        _, sets = connected_components(links, directed=False)
-        return next(((i, j) for i, j in self._pairs_that_matter if sets[i] != sets[j]), None)
+        chained = joined(links_of((barrier.pair for barrier in self.barriers), len(self.findings.states)))
+        return next((pair for pair in self._pairs_that_matter if not chained[pair]), None)
 
     def _check_barriers(self) -> Check:
         judged = [barrier for barrier in self.barriers if barrier.pair in self._pairs_that_matter]
@@ -210,7 +220,7 @@ class Conclusions:
         ]
         none = "No shots have been run." if judged else "None has been found."
         gap = " No transition state leads from state {} to {}.".format(*unjoined) if unjoined else ""
-        advice = MORE if self.allowances else "Shots need a system that can be simulated, and a budget."
+        advice = self.more if self.allowances else "Shots need a system that can be simulated, and a budget."
         return Check(
             subject="transition states",
             converged=settled,
@@ -226,7 +236,7 @@ class Conclusions:
         advice = next(iter(self.estimates.doubts), None) if widest == float("inf") else None
         if not (self.survey and self.survey.pilot and self.survey.pilot.slow):
             advice = self._why_unmeasured() or advice
-        more = MORE if self.allowances else "Add more trajectories."
+        more = self.more if self.allowances else "Add more trajectories."
         return Check(
             subject="estimates",
             converged=widest <= WIDEST,

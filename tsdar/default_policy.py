@@ -14,6 +14,7 @@ from tsdar.pieces import FrameId
 from tsdar.ridge import Ridge
 from tsdar.seeds import RARITY_POWER, Seed, draw, one_per_cell, seed_of
 from tsdar.simple_policies import least_counts
+from tsdar.state_links import Pair, bridges
 
 # Any frame of a segment trains the network. Each is valued as finding this many new microstates, and at more
 # as the campaign ages: new microstates never run out, but lie ever higher up the walls.
@@ -107,7 +108,7 @@ def _settling_seeds(frontier: Frontier, count: int, rng: np.random.Generator) ->
 
 def linking_pairs(frontier: Frontier) -> list[tuple[int, int]]:
     """The pairs that trajectories cross between, those with a ridge that walkers have found to be no higher
-    than theirs, and for a state that is in none, its two nearest neighbours.
+    than theirs, for a state that is in none its two nearest neighbours, and the nearest pair between two groups.
     """
     pairs = frontier.pairs
     if (pool := frontier.candidates) is None or len(states := np.unique(pool.states).tolist()) < 2:
@@ -129,7 +130,16 @@ def linking_pairs(frontier: Frontier) -> list[tuple[int, int]]:
         gaps = squared_distances(points[inside], points[~inside]).min(axis=0)
         neighbours = list(dict.fromkeys(pool.states[~inside][gaps.argsort()].tolist()))[:2]
         pairs += [(min(state, other), max(state, other)) for other in neighbours]
-    return list(dict.fromkeys(pairs))
+    return list(dict.fromkeys(pairs + _between_groups(pairs, points, pool.states)))
+
+
+def _between_groups(pairs: list[Pair], points: np.ndarray, states: np.ndarray) -> list[Pair]:
+    """Two starting structures can each grow a group of states, with no crossing from one group to the other."""
+    seen, size = np.unique(states), 1 + max(states.max(), *map(max, pairs))
+    middles = np.array([points[states == state].mean(axis=0) for state in seen])
+    gaps = np.full((size, size), np.inf)
+    gaps[np.ix_(seen, seen)] = squared_distances(middles, middles)
+    return bridges(pairs, gaps)
 
 
 def _refining_seeds(

@@ -41,6 +41,7 @@ class Findings(BaseModel):
     vamp2: float | None = None
     lag: int | None = None
     states: list[FoundFrame] = []  # a frame at the bottom of each
+    distinct: bool = True  # False where a number of states was asked for that only splits a basin
     transition_states: list[FoundTransitionState] = []
     notes: list[str] = []
     vamp2_curve: list[float] = []

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from tsdar.chart import BINS_PER_LEG, LEG_LEVELS, Chart, first_apart
+from tsdar.chart import BINS_PER_LEG, LEG_LEVELS, Chart
 from tsdar.markov_model import reversible_flux
 from tsdar.records import Record
+from tsdar.state_links import first_apart
 
 # A team is one task's walkers, which move in step so that their frames are binned together.
 TEAMS = 4  # at least

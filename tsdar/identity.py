@@ -9,7 +9,7 @@ import numpy as np
 from tsdar.errors import InputError
 from tsdar.fit_result import FitResult
 from tsdar.fitting import fit
-from tsdar.kinetics import has_barriers
+from tsdar.kinetics import count_states, has_barriers
 from tsdar.round_sample import Sample
 from tsdar.trained_model import TrainedModel
 
@@ -79,6 +79,15 @@ def _lasts_behind_barriers(result: FitResult, count: int) -> bool:
     """Whether so many states would all be slow to leave, and not only by diffusion along one basin."""
     slow = np.count_nonzero(result.timescales >= SLOW_LAGS * result.lag)
     return count - 1 <= int(slow) and has_barriers(result.markov_model, count)
+
+
+def are_basins(result: FitResult) -> bool:
+    """Whether states whose number was asked for are more than parts of one basin."""
+    count, model = result.n_states, result.markov_model
+    if count_states(model, result.lag) >= count:
+        return True
+    slow, fast = np.append(result.timescales, np.zeros(count))[count - 2 : count]
+    return bool(slow >= KEEPING_GAP * fast) and has_barriers(model, count)
 
 
 def _merges(result: FitResult, bottoms: np.ndarray) -> bool:

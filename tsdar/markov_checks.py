@@ -7,6 +7,7 @@ from enum import Enum
 import numpy as np
 
 from tsdar.core_kinetics import Solution
+from tsdar.estimates import LOWEST_BARRIER_KT
 from tsdar.markov_errors import coverage_factor
 from tsdar.markov_ladder import Ladder
 from tsdar.results import Estimate
@@ -56,6 +57,7 @@ class Doubt(Enum):
     COARSE = "the frames are too far apart to show the top of the barrier. Save them more often"
     TOP = "too few independent frames lie on top of the barrier. Simulate for longer"
     BLURRED = "the features do not resolve the top of the barrier. Add features that describe the crossing"
+    LOW = f"it is under {LOWEST_BARRIER_KT} kT from one side, so its committor depends on where the cores are drawn"
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,7 @@ def judge(ladder: Ladder) -> tuple[list[Verdict], list[Verdict]]:
     failed[Doubt.COARSE] = finest.leaps > LONGEST_LEAP
     failed[Doubt.TOP] = (on_top < FEWEST_OBSERVATIONS) | ~(half_widths < WIDEST)
     failed[Doubt.BLURRED] = recrossing > MOST_RECROSSING
+    failed[Doubt.LOW] = _either_way(solution.barriers.values < LOWEST_BARRIER_KT)
     half_widths = np.hypot(half_widths, np.hypot(TILT_ALLOWANCE * tilts[n_states:], BAND_ALLOWANCE))
     return verdicts, _verdicts(solution.barriers, half_widths, failed)
 
@@ -158,10 +161,15 @@ def _with_its_passages(flags: np.ndarray, ladder: Ladder) -> np.ndarray:
     return flags | np.append(np.zeros(len(ladder.states), bool), touched)
 
 
+def _either_way(flags: np.ndarray) -> np.ndarray:
+    """Each passage is followed by its reverse."""
+    return np.repeat(flags.reshape(-1, 2).any(axis=1), 2)
+
+
 def _with_kin(flags: np.ndarray, ladder: Ladder) -> np.ndarray:
     """A passage falls with its reverse, and a state's population with the last of its passages."""
     n_states, passages = len(ladder.states), ladder.chosen.solution.passages
-    either_way = np.repeat(flags[n_states:].reshape(-1, 2).any(axis=1), 2)
+    either_way = _either_way(flags[n_states:])
     cut_off = [either_way[[state in passage for passage in passages]].all() for state in ladder.states]
     return np.append(flags[:n_states] | cut_off, either_way)
 

@@ -12,6 +12,7 @@ from tsdar.fit_result import FitResult
 from tsdar.lagged_data import Pairs
 from tsdar.projection import MAX_KINETIC_COMPONENTS, project
 
+CORE_SHARE = 0.5  # of a state's population
 THINNED_FRAMES = 150_000
 MOST_FRAMES = 500_000  # where trajectories are too short to be thinned that far
 FEWEST_FRAMES_PER_TRAJECTORY = 16  # that thinning leaves
@@ -126,7 +127,7 @@ class MarkovData:
         moves = np.zeros((len(self.centres),) * 2, bool)
         moves[self.microstates[pairs.starts], self.microstates[pairs.ends]] = True
         _, groups = connected_components(moves, connection="strong")
-        cores = self.cores(self.visits, 0.5)
+        cores = self.cores(self.visits, CORE_SHARE)
         seen = np.zeros((self.n_states, groups.max() + 1))
         np.add.at(seen, (cores[cores >= 0], groups[cores >= 0]), self.visits[cores >= 0])
         homes, found = seen.argmax(axis=1), seen.any(axis=1)

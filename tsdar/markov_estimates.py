@@ -14,11 +14,12 @@ from tsdar.fit_result import FitResult
 from tsdar.lagged_data import check_whole_number
 from tsdar.lineages import Ancestry, Sources
 from tsdar.markov_checks import Doubt, Verdict, judge
-from tsdar.markov_data import MarkovData
+from tsdar.markov_data import CORE_SHARE, MarkovData
 from tsdar.markov_errors import Groups
-from tsdar.markov_ladder import CORE_SHARE, Ladder
+from tsdar.markov_ladder import Ladder
 from tsdar.markov_pictures import model_checks, profile
 from tsdar.results import Estimate
+from tsdar.state_links import links_of
 from tsdar.units import TIME
 
 FEWEST_FRAMES = 1000
@@ -110,7 +111,9 @@ def estimate(
     passages = ladder.chosen.solution.passages
     odds = dict(zip(states, kinetics, strict=False))
     times = dict(zip(passages, kinetics[len(states) :], strict=True))
-    heights = dict(zip(passages, barriers, strict=True))
+    # Between states that are not neighbours, a basin on the way would count as the top.
+    neighbours = links_of(result.model.pairs, n_states)
+    heights = {key: verdict for key, verdict in zip(passages, barriers, strict=True) if neighbours[key]}
 
     doubts = _doubts(odds, times, heights)
     if passing := np.flatnonzero(~linked).tolist():
@@ -134,7 +137,7 @@ def estimate(
     estimates.profiles = [
         profile(ladder, (i, j), data.points[[deepest[i], deepest[j]]])
         for i, j in result.model.pairs
-        if (i, j) in heights and not heights[i, j].doubt
+        if (i, j) in heights and heights[i, j].doubt in (None, Doubt.LOW)
     ]
     lineages, bottoms = _lineages(result, data, ladder.groups), result.representatives()
     if not _weights_hold(list(odds.values())):

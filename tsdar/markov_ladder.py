@@ -7,11 +7,10 @@ import numpy as np
 
 from tsdar.core_kinetics import LaggedModel, Solution
 from tsdar.lineages import Sources
-from tsdar.markov_data import MarkovData
+from tsdar.markov_data import CORE_SHARE, MarkovData
 from tsdar.markov_errors import Groups
 from tsdar.reweighting import Measured, Reweighting, smooth_basis
 
-CORE_SHARE = 0.5  # of a state's population
 SIGNIFICANT = 2.5  # standard errors
 SETTLED = 0.1  # a change in a logarithm that is no reason for a longer lag
 FEWEST_PAIRS = 400  # that do not overlap; with fewer, noise passes for slow processes

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tsdar.frontier import Frontier
+from tsdar.reweighting import progress_along
 from tsdar.seeds import Seed, seed_of
 from tsdar.simple_policies import least_counts
 
@@ -34,8 +35,7 @@ def along_routes(frontier: Frontier, count: int, rng: np.random.Generator) -> li
     stages: list[tuple[tuple[int, int], np.ndarray]] = []
     for i, j in frontier.pairs:
         if i in middles and j in middles:
-            route = middles[j] - middles[i]
-            progress = np.clip((points - middles[i]) @ route / (route @ route + 1e-30), 0, 1)
+            progress = np.clip(progress_along(points, middles[i], middles[j]), 0, 1)
             stage = np.where(np.isin(scores.states, (i, j)) & (visits > 0), np.rint(progress * STAGES), -1)
             stages += [((i, j), np.flatnonzero(stage == each)) for each in np.unique(stage[stage >= 0])]
     if not stages:

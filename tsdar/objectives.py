@@ -59,9 +59,9 @@ def dispersion(centres: Tensor, temperature: float = TEMPERATURE) -> Tensor:
     return torch.logsumexp(logits, dim=1).mean() - math.log(len(centres) - 1)
 
 
-def least_dispersion(n_states: int, temperature: float = TEMPERATURE) -> float:
+def least_dispersion(n_states: int) -> float:
     """Eq. 2 for a regular simplex."""
-    return -1 / (n_states - 1) / temperature
+    return -1 / (n_states - 1) / TEMPERATURE
 
 
 def batch_centres(embeddings: Tensor, members: Tensor) -> Tensor:

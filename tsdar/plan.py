@@ -13,7 +13,7 @@ from tsdar.potentials import POTENTIALS
 from tsdar.spec import CampaignSpec, DynamicsSpec, whole_multiple
 from tsdar.system_spec import SystemSpec
 from tsdar.table import Table
-from tsdar.units import Pressure, Rate, Temperature, Time, format_time
+from tsdar.units import TIME, Pressure, Rate, Temperature, Time, format_time
 
 FRAMES_PER_SEGMENT = 50
 MOST_CHOSEN_FRAMES = 5_000
@@ -54,6 +54,13 @@ class Dynamics(Table):
     friction: Rate | None = None
     ensemble: Literal["NVT", "NPT"] = "NVT"
     pressure: Pressure | None = None
+
+    def as_used(self, given: DynamicsSpec, equilibration_ps: float) -> dict[str, object]:
+        before = {
+            "minimisation_steps": given.minimisation_steps,
+            "equilibration": TIME.write(equilibration_ps),
+        }
+        return self.model_dump(mode="json", exclude_none=True) | before
 
 
 @dataclass(frozen=True)

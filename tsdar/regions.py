@@ -9,8 +9,7 @@ from scipy.sparse.csgraph import shortest_path
 
 from tsdar.features import Coordinates, Kernel
 from tsdar.records import Record
-
-Pair = tuple[int, int]
+from tsdar.state_links import Pair
 
 
 class Limit(Record):

@@ -36,10 +36,10 @@ class Interactions:
 
 
 def compare_stages(
-    ensemble: Ensemble, features: FeatureSet | None, interactions: Interactions, random_seed: int = 0
+    ensemble: Ensemble, features: FeatureSet | None, interactions: Interactions
 ) -> tuple[list[Route], list[str]]:
     """A route over each of the ensemble's transition states, and notes on how far to trust them."""
-    rng = np.random.default_rng(random_seed)
+    rng = np.random.default_rng(0)
     bootstrap = Bootstrap(ensemble, rng)
     energies = interactions.energies
     of_energies = (Bootstrap(energies.ensemble, rng), energies.kj_mol) if energies else None

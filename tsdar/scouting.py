@@ -5,8 +5,9 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from tsdar.chart import BINS_PER_LEG, CORE_LEVELS, LEG_LEVELS, Chart, first_apart
+from tsdar.chart import BINS_PER_LEG, CORE_LEVELS, LEG_LEVELS, Chart
 from tsdar.flat_walkers import Stint, equilibrium_flux
+from tsdar.state_links import first_apart
 
 LEAST_SHARE = 0.01  # of the best leg's crest. Scouting is brief, so its populations are rough.
 FEWEST_CREST_FRAMES = 3

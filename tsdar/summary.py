@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tsdar.results import Estimate, Results
-from tsdar.units import format_time
+from tsdar.units import counted, format_time
 
 
 def summary(results: Results) -> str:
@@ -23,7 +23,7 @@ def summary(results: Results) -> str:
         )
         lines.append(
             "Transition state between {} and {}: ".format(*barrier.between)
-            + f"{len(barrier.frames)} frames, {judged}."
+            + f"{counted(len(barrier.frames), 'frame')}, {judged}."
         )
     for check in results.convergence:
         if not check.converged:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from tsdar.chart import Chart, Pair, first_apart
+from tsdar.chart import Chart
 from tsdar.estimates import Ensemble, Estimates, ensemble_room
 from tsdar.flat_walkers import WALKERS_PER_TEAM, Guide, Stint
 from tsdar.pieces import FrameId
 from tsdar.records import Record
 from tsdar.results import Method
 from tsdar.scouting import trim
+from tsdar.state_links import Pair, first_apart
 from tsdar.trained_model import TrainedModel
 from tsdar.verification import Trial, better_tested
 from tsdar.walker_estimates import Measurement, estimate

@@ -93,9 +93,12 @@ Concentration = Annotated[
 ]
 
 
+TIME_UNITS = (("s", 1e12), ("ms", 1e9), ("µs", 1e6), ("ns", 1e3), ("ps", 1.0))
+
+
 def format_time(time_ps: float) -> str:
     """A time for people to read, in the largest unit that keeps it at 1 or more."""
-    for unit, size in (("s", 1e12), ("ms", 1e9), ("µs", 1e6), ("ns", 1e3), ("ps", 1.0)):
+    for unit, size in TIME_UNITS:
         if time_ps >= size:
             return f"{time_ps / size:.4g} {unit}"
     return f"{time_ps * 1e3:.4g} fs" if 0 < time_ps < 0.01 else f"{time_ps:.4g} ps"

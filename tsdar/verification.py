@@ -7,11 +7,11 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from tsdar.chart import Pair
 from tsdar.committors import FALSE_SHARE, HOPELESS, Outcomes, evidence_needed
 from tsdar.pieces import FrameId, apart_in_time
 from tsdar.records import Record
 from tsdar.seeds import draw
+from tsdar.state_links import Pair
 
 FIRST_SHOTS = 8  # that every frame gets whatever their ends, for the test of the ensemble
 MOST_SHOTS = 160

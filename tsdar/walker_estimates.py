@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from itertools import permutations
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 from scipy.special import expit, stdtrit
 
-from tsdar.chart import Chart, Pair
+from tsdar.chart import Chart
 from tsdar.committors import MOST_UNDECIDED
-from tsdar.estimates import Estimates, Passage, effective_count
+from tsdar.estimates import LOWEST_BARRIER_KT, Estimates, Passage, effective_count
 from tsdar.flat_walkers import Stint
 from tsdar.results import Estimate, Profile
+from tsdar.state_links import Pair, joined, links_of
 from tsdar.walker_records import NEGLIGIBLE, PROFILE_EDGES, WalkerRecords, can_ignore
 
 FEWEST_PASSAGES = 24  # of walkers, from core to core
@@ -25,7 +25,6 @@ RIGID_NM = 0.002
 MOST_DRIFT = 4.0  # standard errors between the halves
 MOST_CORE_EFFECT = np.log(1.5)
 WIDEST = np.log(10)
-LOWEST_BARRIER_KT = 3
 # Errors that no amount of walking removes, as logarithms: the time step's, and the width of the screen's kernel.
 TIME_STEP_ERROR, SCREEN_ERROR = 0.03, 0.08
 
@@ -58,8 +57,7 @@ def estimate(chart: Chart, stints: Sequence[Stint], check_ps: float) -> Measurem
         records.screen_weights(whole["bins"], units >= 0),
     )
     states = np.bincount(chart.state_of_bin, whole["bins"])
-    sets = _well_passed_sets(records)
-    weighed = sets == sets[states.argmax()]
+    weighed = joined(_well_passed(records))[states.argmax()]
     doubts = [] if weighed.all() else [SELDOM.format(*sorted((states.argmax(), weighed.argmin())))]
     if not (states.all() and can_ignore(states, weighed)):
         return Measurement(Estimates(doubts=doubts or [SELDOM.format(0, 1)]), *weights)
@@ -116,15 +114,15 @@ def estimate(chart: Chart, stints: Sequence[Stint], check_ps: float) -> Measurem
     return Measurement(estimates, *weights, slow_motion=bool(camps) and not hidden and too_wide)
 
 
-def _well_passed_sets(records: WalkerRecords) -> np.ndarray:
-    """Each state's set. A walker that has not been over the barriers and back still remembers where it was put."""
+def _well_passed(records: WalkerRecords) -> np.ndarray:
+    """(states, states). A walker that has not been over the barriers and back still remembers where it was put."""
     n_states = records.chart.n_states
     walkers, ends = records.passages[:, 0] // 2, np.sort(records.passages[:, 1:], axis=1)
     links = np.zeros((n_states, n_states), bool)
     for pair in np.unique(ends, axis=0):
         made = walkers[(ends == pair).all(axis=1)]
         links[tuple(pair)] = len(made) >= FEWEST_PASSAGES and len(set(made)) >= FEWEST_WALKERS
-    return connected_components(links, directed=False)[1]
+    return links
 
 
 def _disagreement(
@@ -195,13 +193,13 @@ def _passages(
     n_states, everything = records.chart.n_states, np.ones(len(records.shots), bool)
     flows = records.path_weights(whole["bins"], everything)[:, None, None] * records.crossings[2][:, 0]
     screened = records.screen_weights(whole["bins"], np.ones(records.moves[:, 0].max() + 2, bool))
-    joined = timeable(effective_count(flows) >= FEWEST_PATHS, records.chart.pairs, populations)
-    if len(apart := np.argwhere(np.triu(~joined & np.outer(weighed, weighed), 1))):
+    can_time = timeable(effective_count(flows) >= FEWEST_PATHS, records.chart.pairs, populations)
+    if len(apart := np.argwhere(np.triu(~can_time & np.outer(weighed, weighed), 1))):
         doubts.append(
             "Too few two-way shots have joined states {} and {} to time them. ".format(*apart[0]) + LONGER
         )
     if len(records.shots) and records.shots[:, 3].mean() > MOST_UNDECIDED:
-        joined[:] = False
+        can_time[:] = False
         doubts.append(
             "Passage times are null because many shots reached no core. There may be a state that has not been "
             "found yet: try a higher model.n_states, or a larger share for exploring."
@@ -213,7 +211,7 @@ def _passages(
             passages.append(Passage(source=pair[0], target=pair[1]))
             continue
         time = barrier = None
-        timed = joined[pair]
+        timed = can_time[pair]
         core_effect = abs(whole["times"][pair] - whole["times with wide cores"][pair]) if timed else 0
         if core_effect > MOST_CORE_EFFECT:
             doubts.append(
@@ -252,16 +250,12 @@ def timeable(links: np.ndarray, pairs: list[Pair], populations: np.ndarray) -> n
 
     It does if further states that hold any weight can be reached from two of those that are joined.
     """
-    _, sets = connected_components(links, directed=False)
-    joined = sets[:, None] == sets
-    neighbours = np.zeros(joined.shape, bool)
-    neighbours[*np.transpose(pairs)] = True
-    neighbours |= neighbours.T
-    for inside in joined:
+    timed, neighbours = joined(links), links_of(pairs, len(links))
+    for inside in timed:
         weighty = ~inside & (populations > NEGLIGIBLE * populations[inside].min())
         doors = inside & neighbours[:, weighty].any(axis=1)
         inside &= doors.sum() <= 1
-    return joined
+    return timed
 
 
 def _interval(value: float, half: float, scale: np.ufunc) -> Estimate | None:

@@ -11,8 +11,9 @@ from functools import cache, cached_property
 import numpy as np
 from scipy.special import bdtr, ndtri  # scipy.stats would add a fifth to the service's start
 
-from tsdar.chart import BINS_PER_LEG, CORE_LEVELS, WIDE_CORE_LEVELS, Chart, first_apart
+from tsdar.chart import BINS_PER_LEG, CORE_LEVELS, WIDE_CORE_LEVELS, Chart
 from tsdar.flat_walkers import SCREEN, TEAMS, WALKERS_PER_TEAM, Stint, count_moves, equilibrium_flux
+from tsdar.state_links import first_apart
 
 GROUPS = TEAMS * WALKERS_PER_TEAM  # where there are more walkers, several count as one
 NEGLIGIBLE = 0.01  # of the least of the other states' populations

@@ -50,6 +50,8 @@ def check_settings(campaign: CampaignRow) -> None:
             whole_multiple(
                 "model.lag", spec.model.lag, "the imported frames' interval", time_ps(campaign, spacing)
             )
+    if campaign.features and campaign.features["request"] != campaign.spec["model"]["features"]:
+        _check_features_can_change(campaign)
     if spec.sampling.budget == 0:
         return
     if campaign.system is None:
@@ -58,6 +60,13 @@ def check_settings(campaign: CampaignRow) -> None:
         plan_dynamics(spec.dynamics, systems.traits(campaign.system))
         if spec.sampling.budget:
             schedule_of(campaign)
+
+
+def _check_features_can_change(campaign: CampaignRow) -> None:
+    session = object_session(campaign)
+    imports = session.scalars(finished_imports(campaign)).all() if session else []
+    if any(segment.source and segment.source["file"]["path"] for segment in imports):
+        raise InputError("These trajectories were read in place. Run tsdar analyze again, with --features.")
 
 
 def find(session: Session, campaign_id: str) -> CampaignRow:
@@ -146,7 +155,13 @@ def change(campaign: CampaignRow, change: CampaignChange) -> None:
         "model": before["model"] | (given.get("model") or {}),
     }
     after |= {table: given[table] for table in ("mechanism", "steering") if given.get(table) is not None}
-    campaign.spec = CampaignSpec.read(after).model_dump(mode="json")
+    spec = CampaignSpec.read(after)
+    if spec.sampling.budget == 0 and campaign.equilibration and spec_of(campaign).sampling.budget:
+        raise InputError(
+            "sampling.budget: 0 means that nothing is simulated, and this campaign has begun to. "
+            "To stop it, pause it or give a budget that it has spent."
+        )
+    campaign.spec = spec.model_dump(mode="json")
     check_settings(campaign)
     if campaign.spec["model"] != before["model"]:
         campaign.model_version += 1
@@ -162,6 +177,8 @@ def pause(campaign: CampaignRow) -> None:
 def resume(campaign: CampaignRow) -> None:
     _require(campaign, "resumed", "running", "paused", "finished", "failed")
     campaign.status, campaign.stop_reason, campaign.error, campaign.bad_input = "running", None, None, False
+    if campaign.system and (session := object_session(campaign)):
+        systems.retry(session, campaign.system)
 
 
 def cancel(campaign: CampaignRow) -> None:

@@ -3,7 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from tsdar.conclusions import ROUNDS_TO_SETTLE, Conclusions
+from tsdar.conclusions import MORE, MORE_AFTER, ROUNDS_TO_SETTLE, Conclusions
 from tsdar.findings import Findings
 from tsdar_server import campaigns
 from tsdar_server.db.tables import CampaignRow, RoundRow
@@ -20,8 +20,11 @@ def of(session: Session, campaign: CampaignRow, number: int | None = None) -> Co
     sampling = campaigns.spec_of(campaign).sampling
     schedule = campaigns.schedule_of(campaign) if sampling.budget and campaign.equilibration else None
     allowances = rounds.allowances_of(campaign) if schedule else None
+    more = MORE_AFTER.get(campaign.stop_reason or "", MORE)
     if row is None:
-        return Conclusions(Findings(notes=["No round has finished yet."]), None, [], schedule, allowances)
+        return Conclusions(
+            Findings(notes=["No round has finished yet."]), None, [], schedule, allowances, more=more
+        )
     earlier = select(RoundRow.frames, RoundRow.findings).filter_by(
         campaign_id=campaign.id, model_version=row.model_version
     )
@@ -35,4 +38,6 @@ def of(session: Session, campaign: CampaignRow, number: int | None = None) -> Co
     inherited = survey.inherited if survey else []
     if stored and not survey:
         inherited = stored.bequest(rounds.model(session, campaign, row.number))
-    return Conclusions(rounds.findings(row), survey, history, schedule, allowances, superseded, inherited)
+    return Conclusions(
+        rounds.findings(row), survey, history, schedule, allowances, superseded, inherited, more
+    )

@@ -1,7 +1,5 @@
 """The frames that averages and free-energy surfaces are taken over."""
 
-from contextlib import suppress
-
 from sqlalchemy.orm import Session
 
 from tsdar.estimates import Ensemble
@@ -15,9 +13,9 @@ def ensemble(session: Session, campaign: CampaignRow) -> Ensemble | None:
     """Weighted by whichever method the results rest on, if any. None before there are states."""
     if (last := rounds.latest(session, campaign, finished=True)) is None:
         return None
-    if (concluded := conclusions.of(session, campaign, last.number)).by_walkers:
-        with suppress(LookupError):
-            return Ensemble.unpack(blobs.get(session, campaign.id, walkers.ENSEMBLE))
+    concluded = conclusions.of(session, campaign, last.number)
+    if concluded.by_walkers and (packed := blobs.find(session, campaign.id, walkers.ENSEMBLE)):
+        return Ensemble.unpack(packed)
     sampled = rounds.analysis(session, campaign, last.number).ensemble
     if sampled and concluded.estimates.hidden_motion:  # which the Markov model's weights leave out
         return sampled.model_copy(update={"weights": None})

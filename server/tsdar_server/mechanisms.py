@@ -68,12 +68,14 @@ def order(session: Session, task: TaskRow, campaign: CampaignRow) -> MechanismOr
         affordable = ATOMS_IN_ALL_FRAMES // (atoms * max(1, len(stages(ensemble))))
         ensemble = thinned(ensemble, int(np.clip(affordable, FEWEST_FRAMES, MOST_FRAMES)))
     solutes, files = _coordinates(session, campaign, ensemble) if ensemble and system_id else ([], [])
+    concluded = conclusions.of(session, campaign)
     return MechanismOrder(
         basis=_basis(session, campaign),
         system_id=system_id,
         features=campaigns.features_of(campaign),
         ensemble=ensemble,
-        reported=[barrier.pair for barrier in conclusions.of(session, campaign).barriers],
+        reported=[barrier.pair for barrier in concluded.barriers],
+        screened=bool(concluded.by_walkers and concluded.survey and concluded.survey.weighed),
         solutes=solutes,
         files=files,
     )
@@ -115,10 +117,7 @@ def _queue(session: Session, campaign: CampaignRow) -> None:
 
 
 def _stored(session: Session, campaign: CampaignRow) -> Explained | None:
-    try:
-        return Explained.unpack(blobs.get(session, campaign.id, BLOB))
-    except LookupError:
-        return None
+    return Explained.unpack(packed) if (packed := blobs.find(session, campaign.id, BLOB)) else None
 
 
 def _store(session: Session, campaign: CampaignRow, explained: Explained) -> None:

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from functools import cache
+from hashlib import sha256
 from importlib.metadata import version
-from itertools import permutations
+from itertools import chain, permutations
 from typing import Any
 
 from sqlalchemy.orm import Session
@@ -22,6 +23,7 @@ from tsdar.results import (
     TransitionPath,
     TransitionState,
 )
+from tsdar.steering_spec import START
 from tsdar.survey import ExamplePath
 from tsdar.units import GAS_CONSTANT, TIME, format_time
 from tsdar_server import campaigns, conclusions, frames, progress, systems
@@ -182,13 +184,17 @@ def _settings_as_used(campaign: CampaignRow, findings: Findings) -> dict[str, An
         traits = systems.traits(campaign.system)
         used["system"] = traits.settings.model_dump(mode="json", exclude_none=True, exclude={"files"})
         if campaign.equilibration:
-            used["dynamics"] = plan_dynamics(spec.dynamics, traits).model_dump(mode="json", exclude_none=True)
-            used["dynamics"]["equilibration"] = TIME.write(campaign.equilibration["length_ps"])
+            length_ps = campaign.equilibration["length_ps"]
+            used["dynamics"] = plan_dynamics(spec.dynamics, traits).as_used(spec.dynamics, length_ps)
             if spec.sampling.budget:
                 used["sampling"]["segment_length"] = written(
                     campaigns.schedule_of(campaign).frames_per_segment
                 )
-    return {table: used[table] for table in ("system", "dynamics", "sampling", "model") if table in used}
+    for each in chain(used["steering"]["bounds"], *used["steering"]["states"].values()):
+        if each.get("structure", START) != START:
+            each["structure"] = f"SHA-256 {sha256(each['structure'].encode()).hexdigest()}"
+    tables = ("system", "dynamics", "sampling", "model", "steering", "mechanism")
+    return {table: used[table] for table in tables if any(used.get(table, {}).values())}
 
 
 @cache

@@ -6,6 +6,7 @@ from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import BinaryIO
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tsdar import schemas
@@ -43,6 +44,15 @@ def store_files(database: Database, files: Sequence[tuple[str, BinaryIO]], spec:
 def submit(session: Session, system: SystemRow, topology_only: bool) -> None:
     session.add(TaskRow(kind="prepare", system=system, details={"topology_only": topology_only}))
     session.flush()
+
+
+def retry(session: Session, system: SystemRow) -> None:
+    """Prepare it again, if that failed through no fault of its files."""
+    if system.status == "failed" and not system.bad_input:
+        earlier = session.scalars(select(TaskRow).filter_by(system_id=system.id, kind="prepare")).first()
+        assert earlier is not None
+        system.status, system.error = "preparing", None
+        submit(session, system, earlier.details["topology_only"])
 
 
 def checked_names(given: Sequence[str]) -> list[str]:

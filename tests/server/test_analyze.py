@@ -7,6 +7,7 @@ from contextlib import closing
 import mdtraj
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 
 def results(out):
@@ -75,6 +76,17 @@ def test_files_declared_as_biased_give_states_but_no_rates(tsdar, double_well, t
 def test_a_setting_that_the_data_cannot_meet_is_refused(tsdar, double_well, tmp_path, options, cause):
     assert cause in tsdar("analyze", double_well, "--out", tmp_path, *options, status=2).stderr
     assert not (tmp_path / "results.json").exists()
+
+
+def test_states_that_were_asked_for_in_one_basin_have_not_converged_and_get_no_barriers(tsdar, tmp_path):
+    noise = np.random.default_rng(0).normal(size=(5, 2000, 1))
+    for index, run in enumerate(lfilter([1], [1, -0.95], noise, axis=1)):
+        np.save(tmp_path / f"run-{index}.npy", run)
+    options = ["--frame-interval", "1 ps", "--states", 3, "--temperature", "300K", "--random-seed", 0]
+    tsdar("analyze", *sorted(tmp_path.glob("*.npy")), "--out", tmp_path / "out", *options)
+    found = results(tmp_path / "out")
+    assert not found["convergence"][0]["converged"] and "asked for" in found["convergence"][0]["reason"]
+    assert [step["barrier_kj_mol"] for step in found["transitions"]] == [None] * 6
 
 
 def test_a_trajectory_is_read_in_place_and_its_reported_frames_are_its_own(tsdar, dipeptide_pdb, tmp_path):

@@ -392,7 +392,8 @@ def test_a_system_that_cannot_be_built_says_why_and_takes_no_campaign(api, tmp_p
 @pytest.mark.parametrize(
     ("path", "status"),
     [("rounds/99", 404), ("segments/0/frames/50", 404), ("segments/999/trajectory", 404), ("seeds?count=0", 422),
-     ("seeds?between=7,8", 422), ("seeds?policy=x", 422), ("segments?cursor=x", 422),
+     ("seeds?between=7,8", 422), ("seeds?policy=x", 422), ("seeds?between=0,1&policy=plain", 422),
+     ("segments?cursor=x", 422),
      ("segments/0/frames/0?format=x", 422)],
 )  # fmt: skip
 def test_asking_for_what_is_not_there_is_the_clients_error(api, campaign, path, status):

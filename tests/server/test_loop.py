@@ -7,15 +7,17 @@ import pytest
 from in_process import InProcess
 from sqlalchemy import func, select
 
+from tsdar.errors import InputError
 from tsdar.schemas import CampaignChange
 from tsdar.spec import SamplingSpec
-from tsdar_server import campaigns, tasks
-from tsdar_server.db.tables import PieceRow
+from tsdar_server import campaigns, conclusions, systems, tasks
+from tsdar_server.db import blobs
+from tsdar_server.db.tables import PieceRow, TaskRow
 from tsdar_server.errors import Gone
 from tsdar_server.loop import advance as loop
 from tsdar_server.loop import stopping
 from tsdar_server.loop.frontiers import Frontiers
-from tsdar_worker.messages import Failure, Simulated
+from tsdar_worker.messages import PREPARED_BLOB, Failure, Simulated
 from tsdar_worker.tasks.equilibrate import budget_of
 
 
@@ -105,6 +107,42 @@ def test_a_campaign_whose_segments_all_fail_stops_says_why_and_can_be_resumed(st
     assert run.campaign.frames == 500
 
 
+def test_one_resume_is_enough_however_many_failures_were_still_queued(start):
+    run = start("40 ps")
+    run.slots = 32
+    while run.campaign.status == "running":
+        for task in [task for task in run.due() if task.kind == "simulate"][::-1]:
+            run.blow_up(task)
+    assert run.campaign.failed_segments > 20
+    with run.database.write() as session:
+        campaigns.resume(campaigns.find(session, run.id))
+    run.blow_up(run.due()[0])
+    assert run.due() and run.campaign.status == "running"
+
+
+def test_resuming_prepares_the_system_again_unless_its_files_were_at_fault(start):
+    run = start("1 ps").finish()
+    for bad_input, expected in ((True, []), (False, ["pending"])):
+        with run.database.write() as session:
+            campaign = campaigns.find(session, run.id)
+            blobs.remove(session, run.system_id, PREPARED_BLOB)
+            systems.abandon(session, None, campaign.system, Failure(message="A fault.", bad_input=bad_input))
+            campaigns.resume(campaign)
+            again = session.scalars(select(TaskRow).filter_by(kind="prepare", finished_at=None)).all()
+        assert [task.status for task in again] == expected
+    run.run(*again)
+    assert run.finish().campaign.system.status == "ready"
+
+
+def test_a_campaign_that_has_begun_to_simulate_keeps_a_budget(start):
+    run = start()
+    with run.database.write() as session, pytest.raises(InputError, match="pause it"):
+        campaigns.change(
+            campaigns.find(session, run.id), CampaignChange.read({"sampling": {"budget": "0 ps"}})
+        )
+    assert run.finish().campaign.frames == 500
+
+
 def test_an_analysis_that_keeps_failing_fails_the_campaign_and_is_run_again_on_resuming(start):
     run = start()
     while not (analyses := [task for task in run.due() if task.kind == "analyse"]):
@@ -139,6 +177,9 @@ def test_a_campaign_stops_on_its_wall_time_and_goes_on_if_given_more(start, monk
             campaigns.change(campaigns.find(session, run.id), change)
         run.finish()
         assert run.campaign.stop_reason == "wall_time"
+        with run.database.read() as session:
+            checks = conclusions.of(session, campaigns.find(session, run.id)).checks
+        assert checks[1].advice == "Raise sampling.wall_time."
         frames.append(run.campaign.frames)
     assert 0 < frames[0] < frames[1] < 5000
 

@@ -395,11 +395,13 @@ def test_shots_and_walkers_finish_though_every_attempt_is_pre_empted(tmp_path, m
     while len(stints) < 2:
         task = run.due()[0]
         attempts[task.id] += 1
+        before = run.campaign.blob_bytes
         assert attempts[task.id] < 40
         with suppress(Preempted):
             result = run.result(task, preempted_after(300 if task.kind in ("shoot", "survey") else np.inf))
             run.commit(task, result)
             if task.kind == "survey":
+                assert read(run, lambda _, row: row.blob_bytes) == before + len(result.stint.pack())
                 stints.append(result.steps / task.details["steps"])
             elif "pilot" in (task.details or {}):
                 pilot, tries, ordered = result, attempts[task.id], task.details

@@ -7,7 +7,8 @@ from sqlalchemy import select
 
 from tests.server.turning_peptide import write_runs
 from tsdar.errors import InputError
-from tsdar_server import mechanisms, tasks
+from tsdar.schemas import CampaignChange
+from tsdar_server import campaigns, mechanisms, tasks
 from tsdar_server.db import blobs
 from tsdar_server.db.database import Database
 from tsdar_server.db.tables import CampaignRow, TaskRow
@@ -37,9 +38,13 @@ def test_analyze_gives_a_mechanism_which_outlives_a_change_to_the_files(tsdar, d
     bonds = sorted(stage["hydrogen_bonds"]["value"] for stage in route["stages"])
     assert bonds[1] < 0.2 and bonds[2] > 0.5
     assert route["stages"][0]["energy_kj_mol"] is None and "without a force field" in written["notes"][-1]
+    assert "shots did not choose it" in " ".join(written["notes"])
 
     files[0].write_bytes(files[1].read_bytes())
     database = Database(f"sqlite:///{out / 'tsdar.db'}")
+    with pytest.raises(InputError, match="read in place"), database.write() as session:
+        change = CampaignChange.read({"model": {"features": {"kind": "distances"}}})
+        campaigns.change(session.scalars(select(CampaignRow)).one(), change)
     with database.write() as session:
         campaign = session.scalars(select(CampaignRow)).one()
         mechanisms.request(session, campaign, None)

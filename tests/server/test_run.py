@@ -211,6 +211,17 @@ def test_bad_input_is_one_message_before_anything_starts(tsdar, tmp_path, text, 
 
 
 @pytest.mark.thorough
+def test_a_campaign_that_was_paused_before_its_first_frame_is_resumed_and_not_replaced(
+    tsdar, muller, tmp_path
+):
+    arguments = ("run", muller, "--out", tmp_path, "--budget", "1ps")
+    tsdar(*arguments)
+    with closing(sqlite3.connect(tmp_path / "tsdar.db")) as database, database:
+        database.execute("UPDATE campaigns SET status = 'paused', frames = 0")
+    before = query(tmp_path, "SELECT id FROM campaigns")
+    assert "Resuming" in tsdar(*arguments).stdout and query(tmp_path, "SELECT id FROM campaigns") == before
+
+
 def test_check_foretells_the_disk_that_a_run_takes(tsdar, dipeptide, tmp_path):
     checked = json.loads(tsdar("check", dipeptide, "--budget", "200ps", "--json").stdout)
     assert (checked["atoms"], checked["potential_energy_kj_mol"]) == (22, None)

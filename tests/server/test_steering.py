@@ -12,6 +12,7 @@ from tsdar.steering_spec import Steering
 from tsdar_server import frames
 from tsdar_server.cli.inputs import read_inputs
 from tsdar_server.loop import steering
+from tsdar_server.results import results
 from tsdar_worker.course import set_course
 from tsdar_worker.messages import PREPARED_BLOB
 from tsdar_worker.prepared import PreparedSystem
@@ -118,6 +119,8 @@ def test_no_seed_and_no_walker_leaves_the_bounds(alanine, pdb):
     bounds = {"structure": "start", "selection": "element != H", "max": "0.1 nm"}
     sampling = {"budget": "60 ps", "segment_length": "2 ps", "random_seed": 1}
     alanine.start(sampling=sampling, model={"n_states": 1}, steering={"bounds": bounds}).finish()
+    with alanine.database.read() as session:
+        assert results(session, alanine.campaign).provenance.settings["steering"]["bounds"] == [bounds]
     start = mdtraj.load(pdb)
 
     def rmsds(xyz):

@@ -149,6 +149,24 @@ def test_jumps_between_two_points_give_their_rates_but_no_barrier():
     assert "top of the barrier" in " ".join(estimates.doubts)
 
 
+def test_only_neighbours_have_a_barrier():
+    """Three wells of V = 2 cos(2πx) kT. Between the outer two, the middle one has a committor of ½."""
+    rng, frames = np.random.default_rng(0), []
+    x = np.resize([0.5, 1.5, 2.5], 60)
+    for step in range(10_000):
+        x = np.abs(x + 4 * np.pi * np.sin(2 * np.pi * x) * 5e-4 + np.sqrt(1e-3) * rng.normal(size=len(x)))
+        x = 3 - np.abs(3 - x)
+        frames += [x] * (step % 4 == 0)
+    runs = list(np.transpose(frames)[..., None])
+    result = fit(runs, n_states=3)
+    wells = [int(runs[run][row, 0]) for run, row in result.representatives()]
+    estimates = estimate_kinetics(result, "1 ps").estimates
+    for passage in estimates.passages:
+        neighbours = abs(wells[passage.source] - wells[passage.target]) == 1
+        assert passage.mfpt_ps and bool(passage.barrier_kt) == neighbours
+    assert not estimates.doubts
+
+
 def test_biased_trajectories_give_no_rates_and_no_weight(equilibrium):
     _, pieces, result = equilibrium
     assert_withheld(estimate_kinetics(result, "1 ps", origin="biased").estimates, "declared as biased")

@@ -91,10 +91,10 @@ class Chemistry:
             if other != but and (self._elements[other] == element if element else self._heavy[other])
         ]
 
-    def _carbonyls(self, row: int, but: int = -1) -> list[int]:
+    def _carbonyls(self, row: int) -> list[int]:
         return [
             carbon
-            for carbon in self._bonded(row, "C", but)
+            for carbon in self._bonded(row, "C")
             if len(self._neighbours[carbon]) <= 3
             and any(len(self._neighbours[oxygen]) == 1 for oxygen in self._bonded(carbon, "O"))
         ]

@@ -1,12 +1,16 @@
 """A dry run: everything that a campaign does before its first segment, briefly, and what it would cost."""
 
+import os
+
 from tsdar.plan import plan_dynamics, plan_schedule
 from tsdar.records import Record
 from tsdar.spec import CampaignFile
 from tsdar.units import TIME
 from tsdar_worker.course import set_course
+from tsdar_worker.devices import Device
 from tsdar_worker.engine import Engine
 from tsdar_worker.messages import PrepareOrder, SegmentOrder
+from tsdar_worker.platforms import GPU_PLATFORMS
 from tsdar_worker.recorder import Recorder
 from tsdar_worker.segment_run import SegmentRun
 from tsdar_worker.tasks.equilibrate import budget_of, minimised, refusing_blow_ups, trial_speed
@@ -22,7 +26,8 @@ ROW_BYTES = 400  # a segment's records in the database
 
 class CheckOrder(Record):
     spec: CampaignFile
-    slots: int
+    cores: int
+    cpu_only: bool
 
 
 class Checked(Record):
@@ -45,6 +50,8 @@ def check_here(packed_order: bytes) -> Checked:
     """Check the files in the working directory."""
     order = CheckOrder.unpack(packed_order)
     spec = order.spec
+    if order.cpu_only:
+        Device().apply_to(os.environ)
     prepared = prepare_here(
         PrepareOrder(system_id="", spec=spec.system, topology_only=False, files=[]).pack()
     )
@@ -54,6 +61,7 @@ def check_here(packed_order: bytes) -> Checked:
     set_course(prepared, features, spec.steering)
     with refusing_blow_ups(dynamics):
         engine = Engine(prepared, dynamics)
+        slots = 1 if engine.platform.name in GPU_PLATFORMS else order.cores
         start = minimised(
             engine,
             engine.given[0],
@@ -61,7 +69,7 @@ def check_here(packed_order: bytes) -> Checked:
             lambda: None,
         )
         slot_ns_per_day = trial_speed(engine, start, dynamics, TRIAL_S, lambda: None)
-        budget_ps = budget_of(spec.sampling, slot_ns_per_day * order.slots)
+        budget_ps = budget_of(spec.sampling, slot_ns_per_day * slots)
         schedule = plan_schedule(spec, traits, budget_ps)
         # Frames one step apart take as much room as any others.
         frames = min(TRIAL_FRAMES, schedule.frames_per_segment)
@@ -75,7 +83,7 @@ def check_here(packed_order: bytes) -> Checked:
         )
 
     equilibration_ps = schedule.equilibration_steps * dynamics.timestep
-    serial_ps = budget_ps / order.slots + equilibration_ps * traits.starting_structures
+    serial_ps = budget_ps / slots + equilibration_ps * traits.starting_structures
     return Checked(
         atoms=traits.atoms,
         solute_atoms=traits.solute_atoms,
@@ -83,15 +91,14 @@ def check_here(packed_order: bytes) -> Checked:
         potential_energy_kj_mol=prepared.potential_energy_kj_mol,
         features=features.description,
         platform=engine.platform.name,
-        slots=order.slots,
-        ns_per_day=slot_ns_per_day * order.slots,
+        slots=slots,
+        ns_per_day=slot_ns_per_day * slots,
         budget_ps=budget_ps,
         hours=serial_ps / 1000 / slot_ns_per_day * 24,
         disk_bytes=round(frame_bytes * schedule.budget_frames),
         settings={
             "system": prepared.settings.model_dump(mode="json", exclude_none=True, exclude={"files"}),
-            "dynamics": dynamics.model_dump(mode="json", exclude_none=True)
-            | {"equilibration": TIME.write(equilibration_ps)},
+            "dynamics": dynamics.as_used(spec.dynamics, equilibration_ps),
             "sampling": {
                 "policy": spec.sampling.policy,
                 "segment_length": TIME.write(schedule.frames_per_segment * schedule.frame_interval_ps),

@@ -21,6 +21,7 @@ class MechanismOrder(Record):
     features: FeatureSet | None
     ensemble: Ensemble | None
     reported: list[tuple[int, int]] = []  # the transition states in the results
+    screened: bool = False  # whether shots chose the ensemble's frames on the barriers
     solutes: list[bytes | None]  # each of its frames as XTC, or None if that is in one of `files`
     files: list[FileInPlace]
 

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from tsdar.chart import Chart, Pair
+from tsdar.chart import Chart
 from tsdar.features import FeatureSet
 from tsdar.flat_walkers import Stint
 from tsdar.plan import Dynamics
 from tsdar.records import Record
+from tsdar.state_links import Pair
 from tsdar.survey import Cost
 from tsdar_worker.messages import Snapshot, StoredPiece
 

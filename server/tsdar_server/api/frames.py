@@ -44,6 +44,8 @@ def list_seeds(
             frontier = controller.frontiers.current(locked, campaign := campaigns.find(locked, campaign.id))
     if between is None:
         seeds = choose_seeds(session, campaign, frontier, count, find_policy(policy) if policy else None)
+    elif policy not in (None, "tsdar", "ood"):
+        raise InputError("With between, the policy is tsdar or ood: no other ranks a barrier's frames.")
     else:
         first, second = sorted(map(int, between.split(",")))
         if frontier is None or (first, second) not in frontier.pairs:

@@ -12,8 +12,9 @@ from dask.system import CPU_COUNT
 from rich.filesize import decimal
 
 from tsdar.policies import find_policy
-from tsdar.units import format_time
+from tsdar.units import counted, format_time
 from tsdar_server.cli.inputs import read_inputs
+from tsdar_server.settings import Settings
 from tsdar_worker.confined import run_confined
 from tsdar_worker.dry_run import Checked, CheckOrder, check_here
 
@@ -25,7 +26,8 @@ def check_campaign(given: Sequence[Path], options: Mapping[str, Any], as_json: b
         for name, path in inputs.files.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, Path(folder, name))
-        order = CheckOrder(spec=inputs.spec, slots=CPU_COUNT)
+        cpu_only = Settings.private(Path(folder), None).device == "cpu"
+        order = CheckOrder(spec=inputs.spec, cores=CPU_COUNT, cpu_only=cpu_only)
         checked = Checked.unpack(run_confined(check_here, order, Path(folder)))
     print(checked.model_dump_json(indent=2) if as_json else _describe(checked))
 
@@ -41,11 +43,12 @@ def _describe(checked: Checked) -> str:
         )
     duration = timedelta(seconds=round(min(checked.hours * 3600, 1e12)))
     disk, budget = decimal(checked.disk_bytes), format_time(checked.budget_ps)
+    slots = counted(checked.slots, "slot")
     return "\n".join(
         [
             *lines,
             f"Features  {checked.features}",
-            f"Speed     {checked.ns_per_day:,.1f} ns/day on {checked.slots} slots ({checked.platform} platform)",
+            f"Speed     {checked.ns_per_day:,.1f} ns/day on {slots} ({checked.platform} platform)",
             f"Cost      at least {duration}, and about {disk} for {budget}",
             *(f"- {note}" for note in checked.notes),
         ]

@@ -10,7 +10,7 @@ from typing import Any
 from tsdar.client import Client, ServiceError
 from tsdar.errors import InputError
 from tsdar.policies import find_policy
-from tsdar.schemas import Campaign, CampaignChange
+from tsdar.schemas import Campaign, CampaignChange, SamplingChange
 from tsdar_server.cli.inputs import Inputs, could_be_part_of_a_system, read_inputs
 from tsdar_server.cli.local import follow, private_service, write_results
 
@@ -51,7 +51,7 @@ def _resume(client: Client, inputs: Inputs, out: Path) -> Campaign | None:
         return None
     campaign, spec = stored[0], inputs.spec
     changes = _fixed_things_that_changed(client, campaign, inputs)
-    if not campaign.frames and (changes or campaign.status != "running"):
+    if not campaign.frames and (changes or campaign.bad_input or campaign.status == "cancelled"):
         client.delete(campaign.id)
         return None
     if changes:
@@ -59,14 +59,7 @@ def _resume(client: Client, inputs: Inputs, out: Path) -> Campaign | None:
             f"{out} holds a campaign with other {' and '.join(changes)}, and its frames cannot be mixed with "
             "new ones. Give the same input as before to resume it, or use another --out."
         )
-    given = {
-        "budget",
-        "policy",
-        "shares",
-        "wall_time",
-        "stop_when_converged",
-        "disk_limit",
-    } & spec.sampling.model_fields_set
+    given = SamplingChange.model_fields.keys() & spec.sampling.model_fields_set
     change = spec.model_dump(
         include={"name": True, "model": True, "mechanism": True, "steering": True, "sampling": given}
     )

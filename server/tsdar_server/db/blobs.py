@@ -65,6 +65,13 @@ def get(session: Session, owner: str, name: str) -> bytes:
     return b"".join(parts(session, owner, name))
 
 
+def find(session: Session, owner: str, name: str) -> bytes | None:
+    try:
+        return get(session, owner, name)
+    except LookupError:
+        return None
+
+
 def replace(session: Session, owner: str, name: str, data: bytes) -> None:
     remove(session, owner, name)
     put(session, owner, name, data)

@@ -32,6 +32,7 @@ from tsdar_worker.messages import (
 )
 
 WALKER_MAP = "walker-map"
+FAILED_AT = "failed-at"  # the number of segments when too many had last failed
 ATTEMPTS_PER_SEED = 3
 # A campaign fails when more than half of this many of its latest segments have.
 RECENT_SEGMENTS = 20
@@ -162,13 +163,16 @@ def retry_failures(session: Session, campaign: CampaignRow, task: TaskRow, front
         ended = ended.where(TaskRow.status == "finished", SegmentRow.status != "cancelled")
         ended = ended.order_by(SegmentRow.number.desc())
     ended = ended.where(TaskRow.campaign_id == campaign.id, TaskRow.kind == "simulate")
-    recent = session.scalars(ended.limit(RECENT_SEGMENTS)).all()
+    # What was launched before the campaign last failed says nothing of whether the cause has been mended.
+    fresh = TaskRow.first_segment >= int(blobs.find(session, campaign.id, FAILED_AT) or 0)
+    recent = session.scalars(ended.where(fresh).limit(RECENT_SEGMENTS)).all()
     if (failures := recent.count("failed")) > RECENT_SEGMENTS / 2:
         what, advice = ("bundles of segments", "") if crashed else ("segments", _SHORTER_STEPS)
         message = (
             f"{failures} of the last {len(recent)} {what} failed. The latest: {failed[-1].error}{advice}"
         )
         campaigns.fail(campaign, Failure(message=message))
+        blobs.replace(session, campaign.id, FAILED_AT, str(campaign.segments).encode())
 
     unrun = segments_of(session, task, status="cancelled")
     campaign.planned_frames -= sum(segment.frames for segment in [*failed, *unrun])

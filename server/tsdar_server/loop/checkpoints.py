@@ -1,8 +1,6 @@
 """Positions, velocities and box to go on from: within a long bundle, and at the end of a chain of plain dynamics."""
 
-from contextlib import suppress
-
-from sqlalchemy import delete, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tsdar.pieces import FrameId
@@ -16,14 +14,11 @@ CHAIN_END = "chain-end-"  # and its segment's number
 
 
 def latest(session: Session, task: TaskRow) -> Checkpoint | None:
-    with suppress(LookupError):
-        return Checkpoint.unpack(blobs.get(session, task.id, CHECKPOINT))
-    return None
+    return Checkpoint.unpack(packed) if (packed := blobs.find(session, task.id, CHECKPOINT)) else None
 
 
 def keep(session: Session, task: TaskRow, checkpoint: Checkpoint) -> None:
-    session.execute(delete(BlobRow).filter_by(owner=task.id, name=CHECKPOINT))
-    blobs.put(session, task.id, CHECKPOINT, checkpoint.pack())
+    blobs.replace(session, task.id, CHECKPOINT, checkpoint.pack())
 
 
 def joined(saved: Checkpoint | None, new: Simulated) -> Simulated:
@@ -42,7 +37,7 @@ def chain_end(session: Session, campaign: CampaignRow, segment: int) -> Motion:
 
 
 def extend_chain(session: Session, campaign: CampaignRow, old_end: int | None, end: Motion) -> None:
-    session.execute(delete(BlobRow).filter_by(owner=campaign.id, name=f"{CHAIN_END}{old_end}"))
+    blobs.remove(session, campaign.id, f"{CHAIN_END}{old_end}")
     blobs.put(session, campaign.id, f"{CHAIN_END}{end.segment}", end.pack())
 
 

@@ -1,7 +1,5 @@
 """Rounds: when to retrain, on what, and from which segment on the new model seeds."""
 
-from contextlib import suppress
-
 import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -36,10 +34,7 @@ def analysis(session: Session, campaign: CampaignRow, number: int) -> Analysis:
 
 
 def saved_model(session: Session, campaign: CampaignRow, number: int) -> bytes | None:
-    try:
-        return blobs.get(session, campaign.id, f"model-{number}")
-    except LookupError:
-        return None
+    return blobs.find(session, campaign.id, f"model-{number}")
 
 
 def adopted(session: Session, campaign: CampaignRow) -> RoundRow:
@@ -57,10 +52,7 @@ def model(session: Session, campaign: CampaignRow, number: int) -> TrainedModel 
 
 def chart(session: Session, campaign: CampaignRow, name: int | str) -> Chart | None:
     """That of a round, by its number, or one that flat walkers trimmed."""
-    try:
-        return Chart.unpack(blobs.get(session, campaign.id, f"chart-{name}"))
-    except LookupError:
-        return None
+    return Chart.unpack(packed) if (packed := blobs.find(session, campaign.id, f"chart-{name}")) else None
 
 
 def allowances_of(campaign: CampaignRow) -> Allowances:
@@ -117,14 +109,13 @@ def _ends_head_start(campaign: CampaignRow, analysed_frames: int) -> bool:
 
 def _surprised(session: Session, campaign: CampaignRow, frontier: Frontier) -> bool:
     """Whether frames have piled up in a microstate that was empty, or nearly, at the last round: a new basin."""
+    if (packed := blobs.find(session, campaign.id, "visits")) is None:
+        return False
     now, before = frontier.microstates.trained_visits, np.ones(len(frontier.microstates.visits))
-    with suppress(LookupError):
-        seen = np.frombuffer(blobs.get(session, campaign.id, "visits"))
-        before[: len(seen)] += seen
-        return bool(
-            (now >= np.maximum(SURPRISING_VISITS, SURPRISING_GROWTH * before * now.sum() / seen.sum())).any()
-        )
-    return False
+    seen = np.frombuffer(packed)
+    before[: len(seen)] += seen
+    expected = before * now.sum() / seen.sum()
+    return bool((now >= np.maximum(SURPRISING_VISITS, SURPRISING_GROWTH * expected)).any())
 
 
 def start(session: Session, campaign: CampaignRow, delay: int) -> None:

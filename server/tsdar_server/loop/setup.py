@@ -3,7 +3,6 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from tsdar.errors import InputError
 from tsdar.spec import ModelSpec
 from tsdar.units import TIME
 from tsdar_server import campaigns
@@ -48,8 +47,6 @@ def ready(session: Session, campaign: CampaignRow, slots: int) -> bool:
 
 def featurise_order(session: Session, task: TaskRow, campaign: CampaignRow) -> FeaturiseOrder:
     segments = session.scalars(select(SegmentRow).filter_by(campaign_id=campaign.id, status="finished")).all()
-    if any(segment.source and segment.source["file"]["path"] for segment in segments):
-        raise InputError("These trajectories were read in place. Run tsdar analyze again, with --features.")
     assert campaign.system_id is not None
     return FeaturiseOrder(
         campaign_id=campaign.id,

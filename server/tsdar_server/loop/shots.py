@@ -8,11 +8,11 @@ import numpy as np
 from sqlalchemy.orm import Session
 
 from tsdar import verification
-from tsdar.chart import Pair
 from tsdar.committors import HOPELESS
 from tsdar.default_policy import refine
 from tsdar.frontier import Frontier
 from tsdar.pieces import FrameId
+from tsdar.state_links import Pair
 from tsdar.survey import Pilot, Survey
 from tsdar.verification import FIRST_SHOTS, MOST_SHOTS, Trial
 from tsdar_server import campaigns, frames
@@ -282,10 +282,7 @@ def save_progress(session: Session, task: TaskRow, packed: bytes) -> None:
 
 
 def _done(session: Session, task: TaskRow) -> list[Volley]:
-    try:
-        return Shot.unpack(blobs.get(session, task.id, PROGRESS)).volleys
-    except LookupError:
-        return []
+    return Shot.unpack(packed).volleys if (packed := blobs.find(session, task.id, PROGRESS)) else []
 
 
 def commit(session: Session, task: TaskRow, campaign: CampaignRow, result: bytes) -> None:

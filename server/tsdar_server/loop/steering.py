@@ -1,7 +1,6 @@
 """What the user asks of the seeds: named states, a goal, bounds, pins and bans."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,8 +9,9 @@ from sqlalchemy.orm import Session
 from tsdar.default_policy import linking_pairs
 from tsdar.frontier import Aims, Candidates, Frontier
 from tsdar.pieces import FrameId
-from tsdar.regions import Course, Pair, Region, pairs_between
+from tsdar.regions import Course, Region, pairs_between
 from tsdar.seeds import Seed
+from tsdar.state_links import Pair
 from tsdar.steering_spec import Marks
 from tsdar_server import campaigns, frames
 from tsdar_server.db import blobs
@@ -99,9 +99,7 @@ def pinned_seeds(
 
 
 def marks(session: Session, campaign: CampaignRow) -> Marks:
-    with suppress(LookupError):
-        return Marks.model_validate_json(blobs.get(session, campaign.id, MARKS))
-    return Marks()
+    return Marks.model_validate_json(blobs.find(session, campaign.id, MARKS) or "{}")
 
 
 def keep_marks(session: Session, campaign: CampaignRow, changed: Marks) -> None:

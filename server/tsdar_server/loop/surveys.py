@@ -22,10 +22,7 @@ REST = 0.05  # of the budget
 
 def stored(session: Session, campaign: CampaignRow) -> Survey | None:
     """The latest, even if the states have changed since."""
-    try:
-        return Survey.unpack(blobs.get(session, campaign.id, SURVEY))
-    except LookupError:
-        return None
+    return Survey.unpack(packed) if (packed := blobs.find(session, campaign.id, SURVEY)) else None
 
 
 def save(session: Session, campaign: CampaignRow, survey: Survey) -> None:

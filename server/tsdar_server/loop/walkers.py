@@ -138,7 +138,8 @@ def commit(session: Session, task: TaskRow, campaign: CampaignRow, result: bytes
     for segment in (walker, shot):
         segment.frames = sum(piece.frames for piece in walked.pieces if piece.segment == segment.number)
     session.add_all(pieces.row_of(campaign.id, piece) for piece in walked.pieces)
-    blobs.put(session, campaign.id, f"stint-{walker.number}", walked.stint.pack())
+    blobs.put(session, campaign.id, f"stint-{walker.number}", stint := walked.stint.pack())
+    campaign.blob_bytes += len(stint)  # no round may count it for a long time
     blobs.replace(session, campaign.id, _team_blob(task), walked.team.pack())
 
 

@@ -92,10 +92,4 @@ def _next_steps(results: Results) -> list[str]:
         return ["The campaign has not finished, so all of this may change."]
     if advice := [check.advice for check in results.convergence if check.advice and not check.converged]:
         return list(dict.fromkeys(advice))
-    if results.convergence and all(check.converged for check in results.convergence):
-        return ["Nothing more is needed for these states. A slower process could still lie beyond them."]
-    if results.stop_reason == "cancelled":
-        return ["The campaign was cancelled. Start a new one to go further."]
-    if results.imported_ps >= results.simulated_ps:
-        return ["Add more trajectories, or simulate from these, to test whether the answer holds."]
-    return ["Run again with a larger budget, to test whether the answer holds. What is stored is kept."]
+    return ["Nothing more is needed for these states. A slower process could still lie beyond them."]

@@ -40,7 +40,7 @@ def embedding(points: Points, scores: Scores, centres: np.ndarray, results: Resu
     states = points.rows("state")
     where[states] = LABEL_RADIUS * centres[states]
     where[points.rows("transition")] *= 1.1  # clear of the frames, whose colours they would hide
-    for trace in (ood_trace(points, scores.ood), *landmarks(points, results)):
+    for trace in (ood_trace(points, scores.ood), *landmarks(points)):
         traces.append(placed(trace, where[trace["meta"]["rows"]]))
 
     extent = {"range": [-REACH, REACH], "tickvals": [-1, 0, 1]}

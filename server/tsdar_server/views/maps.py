@@ -50,11 +50,11 @@ def maps(landscape: Landscape, points: Points, results: Results, wanted: list[st
             surfaces[x.name][y.name] = _heights(surface, results.kt_kj_mol or 1)
     axes = {name: _axis(each, atlas.values(each, points.features)) for name, each in carried.items()}
     seeds = _seed_traces(points)
-    marks = [*seeds.values(), *landmarks(points, results)]
+    marks = [*seeds.values(), *landmarks(points)]
     figures = [_free_energy(results, marks) if surfaces else _visited(points, results, marks)]
     if points.scores:
         caption = "Highest where the network places a frame between two states."
-        traces = [ood_trace(points, points.scores.ood), *landmarks(points, results)]
+        traces = [ood_trace(points, points.scores.ood), *landmarks(points)]
         figures.append(Figure("OOD score", caption, traces, {}))
     labels = {each.name: labelled(each.name, each.unit) for each in atlas.coordinates}
     return Maps(
@@ -68,7 +68,7 @@ def ood_trace(points: Points, scores: np.ndarray) -> Json:
     return _dots(points.sample, marker, showlegend=False, hoverinfo="skip")
 
 
-def landmarks(points: Points, results: Results) -> list[Json]:
+def landmarks(points: Points) -> list[Json]:
     """The transition-state frames and the states."""
     traces = []
     for verified, name in ((False, "TS candidate"), (True, "verified TS")):

@@ -5,11 +5,10 @@ import re
 
 from tsdar.mechanism import Average
 from tsdar.results import Estimate, Results
-from tsdar.units import format_time
+from tsdar.units import TIME_UNITS, format_time
 
 NO_VALUE = "–"
 GREEK = {"phi": "φ", "psi": "ψ", "omega": "ω", "chi1": "χ₁", "chi2": "χ₂"}
-TIME_UNITS = (("s", 1e12), ("ms", 1e9), ("µs", 1e6), ("ns", 1e3), ("ps", 1.0))
 
 
 def interval(estimate: Estimate | Average | None, unit: str = "", scale: float = 1) -> str:

@@ -52,6 +52,11 @@ def explain(order: MechanismOrder, system: PreparedSystem | None, pulse: Callabl
         frames = _frames(order, ensemble, system.topology)
         found, notes = _measure(system, first, second, settings, ensemble, frames, pulse)
     routes, caveats = compare_stages(ensemble, order.features, found)
+    if routes and not order.screened:
+        caveats.append(
+            "A transition state's averages are over the frames whose OOD score passes the threshold. That band is "
+            "wider than the reported frames, and shots did not choose it."
+        )
     for i, j in sorted(set(order.reported) - set(barriers(ensemble))):
         caveats.append(
             f"TS {i}-{j} is left out: none of its frames is in the sample that averages are taken over."

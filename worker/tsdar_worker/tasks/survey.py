@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tsdar.chart import Pair
 from tsdar.features import minimum_image
 from tsdar.flat_walkers import SCREEN, Guide, Stint, count_moves
+from tsdar.state_links import Pair
 from tsdar_worker.link import Preempted
 from tsdar_worker.messages import Snapshot, StoredPiece, stacked
 from tsdar_worker.prepared import Topology
