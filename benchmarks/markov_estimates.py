@@ -86,7 +86,8 @@ def run_model(case, random_seed):
     states = range(len(nearest) if len(nearest) > 2 else 1)
     truths = {("population", (state,)): logit(exact.populations[state]) for state in states}
     truths |= {("time", each): np.log(exact.mfpt(*each)) for each in exact.passages}
-    truths |= {("barrier", each): exact.barrier_kt(*each) for each in exact.passages}
+    neighbours = [each for each in exact.passages if tuple(sorted(each)) in result.model.pairs]
+    truths |= {("barrier", each): exact.barrier_kt(*each) for each in neighbours}
     return {"seconds": seconds, "rows": compared(found, truths)}
 
 

@@ -18,6 +18,7 @@ from tsdar.state_links import Pair, joined, links_of
 from tsdar.survey import Survey
 from tsdar.units import format_time
 from tsdar.verification import ENOUGH_TO_REPLACE, FIRST_SHOTS, Trial
+from tsdar.walker_estimates import LONGER
 
 MOST_FRAMES, USUAL_FRAMES = 100, 20  # for each pair: verified ones, and any
 # To have converged:
@@ -148,7 +149,7 @@ class Conclusions:
         if self.superseded and not (self.survey and self.survey.pilot):
             return f"{null}: the states changed, so measuring must begin again. {self.more}"
         if self.survey is None or self.survey.pilot is None:
-            return f"{null}: measuring has not begun. It follows exploring, and a larger budget would leave it more."
+            return f"{null}: measuring has not begun. It follows exploring. {self.more}"
         if self.survey.pilot.slow or self.survey.setbacks:
             return f"{null}: flat walkers do not suit these barriers, and a Markov model needs more data. {self.more}"
         needed = format_time(
@@ -236,6 +237,8 @@ class Conclusions:
         advice = next(iter(self.estimates.doubts), None) if widest == float("inf") else None
         if not (self.survey and self.survey.pilot and self.survey.pilot.slow):
             advice = self._why_unmeasured() or advice
+        if advice and self.more != MORE:
+            advice = advice.replace(LONGER, self.more)
         more = self.more if self.allowances else "Add more trajectories."
         return Check(
             subject="estimates",

@@ -50,7 +50,7 @@ def check_settings(campaign: CampaignRow) -> None:
             whole_multiple(
                 "model.lag", spec.model.lag, "the imported frames' interval", time_ps(campaign, spacing)
             )
-    if campaign.features and campaign.features["request"] != campaign.spec["model"]["features"]:
+    if campaign.system and lacks_its_features(campaign):
         _check_features_can_change(campaign)
     if spec.sampling.budget == 0:
         return
@@ -60,6 +60,10 @@ def check_settings(campaign: CampaignRow) -> None:
         plan_dynamics(spec.dynamics, systems.traits(campaign.system))
         if spec.sampling.budget:
             schedule_of(campaign)
+
+
+def lacks_its_features(campaign: CampaignRow) -> bool:
+    return campaign.features is None or campaign.features["request"] != campaign.spec["model"]["features"]
 
 
 def _check_features_can_change(campaign: CampaignRow) -> None:

@@ -392,9 +392,12 @@ def test_a_system_that_cannot_be_built_says_why_and_takes_no_campaign(api, tmp_p
 @pytest.mark.parametrize(
     ("path", "status"),
     [("rounds/99", 404), ("segments/0/frames/50", 404), ("segments/999/trajectory", 404), ("seeds?count=0", 422),
-     ("seeds?between=7,8", 422), ("seeds?policy=x", 422), ("seeds?between=0,1&policy=plain", 422),
-     ("segments?cursor=x", 422),
+     ("seeds?between=7,8", 422), ("seeds?policy=x", 422), ("segments?cursor=x", 422),
      ("segments/0/frames/0?format=x", 422)],
 )  # fmt: skip
 def test_asking_for_what_is_not_there_is_the_clients_error(api, campaign, path, status):
     assert api.get(f"{campaign}/{path}").status_code == status
+
+
+def test_a_pairs_seeds_refuse_a_policy_that_cannot_rank_them(api, campaign):
+    assert "With between" in api.get(f"{campaign}/seeds?between=0,1&policy=plain").json()["detail"]

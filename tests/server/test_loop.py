@@ -179,7 +179,7 @@ def test_a_campaign_stops_on_its_wall_time_and_goes_on_if_given_more(start, monk
         assert run.campaign.stop_reason == "wall_time"
         with run.database.read() as session:
             checks = conclusions.of(session, campaigns.find(session, run.id)).checks
-        assert checks[1].advice == "Raise sampling.wall_time."
+        assert checks[1].advice == "Raise sampling.wall_time." and "budget" not in checks[2].advice
         frames.append(run.campaign.frames)
     assert 0 < frames[0] < frames[1] < 5000
 

@@ -15,6 +15,7 @@ import mdtraj
 import numpy as np
 import psutil
 import pytest
+from dask.system import CPU_COUNT
 
 REPEATABLE = ("--random-seed", 1, "--workers", 2)  # the number of slots shapes a run too
 
@@ -210,7 +211,6 @@ def test_bad_input_is_one_message_before_anything_starts(tsdar, tmp_path, text, 
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.thorough
 def test_a_campaign_that_was_paused_before_its_first_frame_is_resumed_and_not_replaced(
     tsdar, muller, tmp_path
 ):
@@ -222,6 +222,13 @@ def test_a_campaign_that_was_paused_before_its_first_frame_is_resumed_and_not_re
     assert "Resuming" in tsdar(*arguments).stdout and query(tmp_path, "SELECT id FROM campaigns") == before
 
 
+@pytest.mark.parametrize(("device", "slots"), [("auto", 1), ("cpu", CPU_COUNT)])
+def test_check_does_not_multiply_a_gpus_speed_by_the_cores(tsdar, muller, device, slots):
+    variables = os.environ | {"CUDA_VISIBLE_DEVICES": "0", "TSDAR_DEVICE": device}
+    assert json.loads(tsdar("check", muller, "--json", env=variables).stdout)["slots"] == slots
+
+
+@pytest.mark.thorough
 def test_check_foretells_the_disk_that_a_run_takes(tsdar, dipeptide, tmp_path):
     checked = json.loads(tsdar("check", dipeptide, "--budget", "200ps", "--json").stdout)
     assert (checked["atoms"], checked["potential_energy_kj_mol"]) == (22, None)

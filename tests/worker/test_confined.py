@@ -17,6 +17,7 @@ def refuse(packed): raise InputError("no good")
 def hoard(packed): return bytearray(2**31)
 def dawdle(packed): time.sleep(60)
 def crash(packed): os.abort()
+def die(packed): os.kill(os.getpid(), 9)
 """
 
 
@@ -44,6 +45,11 @@ def test_a_parser_that_fails_is_a_refusal_with_the_cause(call, monkeypatch, name
     monkeypatch.setattr(confined, "MEMORY_CAP_GB", 1)
     with pytest.raises(InputError, match=cause):
         call(name)
+
+
+def test_a_parser_that_is_killed_does_not_blame_the_files(call):
+    with pytest.raises(RuntimeError, match="was killed"):
+        call("die")
 
 
 def test_a_parser_that_hangs_is_ended(call, monkeypatch):

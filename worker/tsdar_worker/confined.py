@@ -54,6 +54,8 @@ def run_confined(
             raise InputError(
                 f"Reading the files needs more than {MEMORY_CAP_GB} GB of memory, which is the limit."
             )
+        if status == -signal.SIGKILL:  # which is no fault of the files
+            raise RuntimeError("The files' reader was killed, perhaps for want of memory.")
         if status < 0:
             raise InputError(
                 f"The files crashed their reader (signal {-status}). One of them may be damaged."

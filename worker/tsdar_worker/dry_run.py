@@ -10,7 +10,6 @@ from tsdar_worker.course import set_course
 from tsdar_worker.devices import Device
 from tsdar_worker.engine import Engine
 from tsdar_worker.messages import PrepareOrder, SegmentOrder
-from tsdar_worker.platforms import GPU_PLATFORMS
 from tsdar_worker.recorder import Recorder
 from tsdar_worker.segment_run import SegmentRun
 from tsdar_worker.tasks.equilibrate import budget_of, minimised, refusing_blow_ups, trial_speed
@@ -27,7 +26,7 @@ ROW_BYTES = 400  # a segment's records in the database
 class CheckOrder(Record):
     spec: CampaignFile
     cores: int
-    cpu_only: bool
+    gpu: bool
 
 
 class Checked(Record):
@@ -49,8 +48,8 @@ class Checked(Record):
 def check_here(packed_order: bytes) -> Checked:
     """Check the files in the working directory."""
     order = CheckOrder.unpack(packed_order)
-    spec = order.spec
-    if order.cpu_only:
+    spec, slots = order.spec, 1 if order.gpu else order.cores
+    if not order.gpu:
         Device().apply_to(os.environ)
     prepared = prepare_here(
         PrepareOrder(system_id="", spec=spec.system, topology_only=False, files=[]).pack()
@@ -61,7 +60,6 @@ def check_here(packed_order: bytes) -> Checked:
     set_course(prepared, features, spec.steering)
     with refusing_blow_ups(dynamics):
         engine = Engine(prepared, dynamics)
-        slots = 1 if engine.platform.name in GPU_PLATFORMS else order.cores
         start = minimised(
             engine,
             engine.given[0],

@@ -26,12 +26,16 @@ logger = logging.getLogger(__name__)
 @contextmanager
 def slot_devices(wanted: Wanted, slots: int | None, cores: int, *, strict: bool) -> Iterator[list[Device]]:
     machine = Machine(cores)
-    if wanted == "gpu" or (wanted == "auto" and _seems_to_have_a_gpu()):
+    if expects_a_gpu(wanted):
         machine = try_gpus(cores)
     with ExitStack() as stack:
         if machine.gpus and (slots is None or slots > len(machine.gpus)):
             machine = stack.enter_context(_under_mps(machine))
         yield choose_devices(wanted, slots, machine, throughput, strict=strict)
+
+
+def expects_a_gpu(wanted: Wanted) -> bool:
+    return wanted == "gpu" or (wanted == "auto" and _seems_to_have_a_gpu())
 
 
 def try_gpus(cores: int, variables: Mapping[str, str] | None = None) -> Machine:

@@ -17,6 +17,7 @@ from tsdar_server.cli.inputs import read_inputs
 from tsdar_server.settings import Settings
 from tsdar_worker.confined import run_confined
 from tsdar_worker.dry_run import Checked, CheckOrder, check_here
+from tsdar_worker.gpus import expects_a_gpu
 
 
 def check_campaign(given: Sequence[Path], options: Mapping[str, Any], as_json: bool) -> None:
@@ -26,8 +27,8 @@ def check_campaign(given: Sequence[Path], options: Mapping[str, Any], as_json: b
         for name, path in inputs.files.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, Path(folder, name))
-        cpu_only = Settings.private(Path(folder), None).device == "cpu"
-        order = CheckOrder(spec=inputs.spec, cores=CPU_COUNT, cpu_only=cpu_only)
+        gpu = expects_a_gpu(Settings.private(Path(folder), None).device)
+        order = CheckOrder(spec=inputs.spec, cores=CPU_COUNT, gpu=gpu)
         checked = Checked.unpack(run_confined(check_here, order, Path(folder)))
     print(checked.model_dump_json(indent=2) if as_json else _describe(checked))
 

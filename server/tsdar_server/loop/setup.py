@@ -27,7 +27,7 @@ def ready(session: Session, campaign: CampaignRow, slots: int) -> bool:
     if system.status != "ready":
         return False
 
-    if campaign.features is None or campaign.features["request"] != campaign.spec["model"]["features"]:
+    if campaigns.lacks_its_features(campaign):
         # Tasks that are under way still use the old features. Imports are held back while there are none.
         pending = campaigns.pending_tasks(session, campaign)
         if all(task.kind == "import" and campaign.features is None for task in pending):

@@ -61,7 +61,9 @@ let press;
 document.addEventListener("pointerdown", ({ target }) => {
   if (!target.closest("a, button, summary")) return;
   press = new Promise((end) => {
-    addEventListener("click", () => setTimeout(end), { once: true });
+    for (const last of ["click", "auxclick", "contextmenu", "pointercancel"]) {
+      addEventListener(last, () => setTimeout(end), { once: true });
+    }
     setTimeout(end, LONGEST_PRESS_MS);
   });
 });

@@ -49,10 +49,11 @@ def load_parameterised(file: InputFile, inputs: Inputs, report: Report) -> Assem
 
 def _choose_charmm_cutoff(psf: InputFile, inputs: Inputs, starts: list[Structure], report: Report) -> None:
     spec, (cutoff, switch) = report.settings, CHARMM36_REACH_NM
-    if not spec.periodic or spec.cutoff or spec.switch_distance:
+    if not spec.periodic or spec.switch_distance:
         return
     usual = f"Lennard-Jones terms that fade from {switch} to {cutoff} nm"
-    if inputs.take_named("toppar.str", beside=psf) and environment.have_room_for(cutoff, starts):
+    from_charmm_gui = inputs.take_named("toppar.str", beside=psf)
+    if from_charmm_gui and spec.cutoff in (None, cutoff) and environment.have_room_for(cutoff, starts):
         report.record(cutoff=cutoff, switch_distance=switch)
         report.note(f"This is a CHARMM-GUI system, so it has CHARMM36's {usual}.")
     else:
