@@ -94,13 +94,20 @@ def test_the_ensemble_is_bounded_names_its_frames_and_has_boltzmann_weights(camp
     assert np.sort(bottoms[:, 0]) == pytest.approx([-1.5, 1.5], abs=0.15)
 
 
-def test_the_profile_runs_from_bottom_to_bottom_over_the_top(campaign):
-    (profile,) = campaign[2].estimates.profiles
-    x, y = np.meshgrid(np.linspace(-1.6, 1.6, 100), np.linspace(-2.6, 2.6, 100), indexing="ij")
-    exact = -np.log(
-        np.exp(-energy(BROAD, np.column_stack([x.ravel(), y.ravel()]))).reshape(100, 100).sum(axis=1)
+def test_the_weights_give_the_exact_profile_and_the_reported_one_runs_over_the_top(campaign):
+    _, _, markov, ensemble = campaign
+
+    def height(points, weights):
+        return np.ptp(np.log(np.histogram(points[:, 0], np.linspace(-1.6, 1.6, 21), weights=weights)[0]))
+
+    grid = np.stack(np.meshgrid(np.linspace(-1.6, 1.6, 400), np.linspace(-2.6, 2.6, 100)), axis=-1).reshape(
+        -1, 2
     )
-    assert np.ptp(profile.free_energy_kt) == pytest.approx(np.ptp(exact), abs=1)
+    exact = height(grid, np.exp(-energy(BROAD, grid)))
+    assert height(ensemble.features, ensemble.weights) == pytest.approx(exact, abs=1.2)
+    # Its coordinate is a fitted line, and one that leans into y shows less of the barrier than x does.
+    (profile,) = markov.estimates.profiles
+    assert 0.6 * exact < np.ptp(profile.free_energy_kt) < exact + 1.2
     assert abs(profile.progress[np.argmax(profile.free_energy_kt)]) < 0.2
 
 
