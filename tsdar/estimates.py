@@ -7,9 +7,7 @@ from tsdar.records import Record
 from tsdar.results import Estimate, MarkovChecks, Profile
 
 WIDEST = 2.0  # the ratio of an interval's ends, once it has converged
-LOWEST_BARRIER_KT = (
-    3  # from either side. Over a lower one, the committor depends on where the cores are drawn.
-)
+LOWEST_BARRIER_KT = 3  # from either side: a lower one's committor depends on where the cores are drawn
 ENSEMBLE_FRAMES, ENSEMBLE_BYTES = 20_000, 15 * 2**20  # at most
 LABEL_BYTES = 56  # of a frame, beside its features
 
