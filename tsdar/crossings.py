@@ -3,10 +3,10 @@
 from itertools import combinations
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from tsdar.clustering import Clusters, squared_distances
 from tsdar.lagged_data import Trajectories, evenly
+from tsdar.state_links import joined
 from tsdar.trained_model import Scores
 
 # Of a state's settled frames. A trajectory can pass through a smaller core between two frames.
@@ -80,9 +80,9 @@ def connected_pairs(
     links = np.zeros((size, size), dtype=bool)
     sampled = [pair for pair in crossed if frames_between[pair] >= MIN_BARRIER_FRAMES]
     for evidence in (sampled, crossed, _fallen_pairs(data, scores, microstates)):
-        _, group = connected_components(links, directed=False)
+        linked = joined(links)
         for i, j in evidence:
-            links[i, j] |= group[i] != group[j]
+            links[i, j] |= not linked[i, j]
     return [(i, j) for i, j in np.argwhere(links).tolist()]
 
 

@@ -14,7 +14,7 @@ from tsdar.pieces import FrameId
 from tsdar.ridge import Ridge
 from tsdar.seeds import RARITY_POWER, Seed, draw, one_per_cell, seed_of
 from tsdar.simple_policies import least_counts
-from tsdar.state_links import Pair, bridges
+from tsdar.state_links import Pair, bridges, first_apart, links_of
 
 # Any frame of a segment trains the network. Each is valued as finding this many new microstates, and at more
 # as the campaign ages: new microstates never run out, but lie ever higher up the walls.
@@ -136,6 +136,8 @@ def linking_pairs(frontier: Frontier) -> list[tuple[int, int]]:
 def _between_groups(pairs: list[Pair], points: np.ndarray, states: np.ndarray) -> list[Pair]:
     """Two starting structures can each grow a group of states, with no crossing from one group to the other."""
     seen, size = np.unique(states), 1 + max(states.max(), *map(max, pairs))
+    if not first_apart(links_of(pairs, size)):
+        return []
     middles = np.array([points[states == state].mean(axis=0) for state in seen])
     gaps = np.full((size, size), np.inf)
     gaps[np.ix_(seen, seen)] = squared_distances(middles, middles)

@@ -83,7 +83,7 @@ def campaign_view(session: Session, campaign: CampaignRow, coordinates: Sequence
         drawn = maps(visited, shown, found, list(coordinates))
         model = visited.frontier.model
         if shown.scores and model and model.n_states == len(found.states):  # or a round has just ended
-            model_figures.append(embedding.embedding(shown, shown.scores, model.centres, found))
+            model_figures.append(embedding.embedding(shown, shown.scores, model.centres))
     if rounds and (findings := findings_of(rounds[-1])).vamp2_curve:
         model_figures.append(embedding.training(findings))
     return CampaignView(

@@ -3,7 +3,6 @@
 import numpy as np
 
 from tsdar.findings import Findings
-from tsdar.results import Results
 from tsdar.trained_model import Scores
 from tsdar_server.views.figure import GREY, Figure, Json, axis, colour, line
 from tsdar_server.views.maps import landmarks, ood_trace
@@ -13,7 +12,7 @@ REACH = 1.3
 LABEL_RADIUS = 1.17
 
 
-def embedding(points: Points, scores: Scores, centres: np.ndarray, results: Results) -> Figure:
+def embedding(points: Points, scores: Scores, centres: np.ndarray) -> Figure:
     names = "xyz"[: centres.shape[1]]
     sphere = len(names) == 3
 
