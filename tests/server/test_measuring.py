@@ -48,7 +48,7 @@ def read(run, function):
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """The checks withhold about one run in five of so small a budget, and which one differs with the CPU.
+    """The checks withhold about one run in seven of so small a budget, and which one differs with the CPU.
 
     So this is the first of three that gives estimates, right or wrong. The benchmarks count the nulls.
     """
